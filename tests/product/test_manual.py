@@ -132,7 +132,7 @@ def test_keys_in_examples_are_valid(page):
         if commands(page)
     ],
 )
-def test_commands_run(page, tmp_path):
+def test_commands_run(page, tmp_path, preloaded):
     (tmp_path / "examples").symlink_to(ROOT / "examples")
     (tmp_path / "phones.json").write_text('{"a": [[0, 40000], [90000, 160000]], "b": [[5000, 170000]]}')
     pd.DataFrame(
@@ -146,14 +146,14 @@ def test_commands_run(page, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", TUTORIALS)
-def test_a_tutorial_can_be_followed(page, tmp_path):
+def test_a_tutorial_can_be_followed(page, tmp_path, preloaded):
     printed = without_figures(shell("".join(steps(page)), tmp_path))
     for shown in blocks(page, "text"):
         assert without_figures(shown.splitlines()[0]) in printed
 
 
 @pytest.mark.slow
-def test_python_examples_run(tmp_path, monkeypatch):
+def test_python_examples_run(tmp_path, monkeypatch, preloaded):
     monkeypatch.chdir(tmp_path)
     names = {}
     for page in ("running", "results", "profiles", "api", "local-training"):
