@@ -143,6 +143,38 @@ def _in_utc(wall: Ints, zone: tzinfo, not_before: Ints | None, notes: list[str])
     return first
 
 
+def _in_utc_by_row(
+    wall: Ints, zones: list[tzinfo | None], zone_of_row: np.ndarray, not_before: Ints | None, notes: list[str]
+) -> Ints:
+    """A time without a zone stays as it is."""
+    times = wall.copy()
+    for number, zone in enumerate(zones):
+        rows = zone_of_row == number if len(zones) > 1 else slice(None)
+        if zone:
+            times[rows] = _in_utc(wall[rows], zone, None if not_before is None else not_before[rows], notes)
+    return times
+
+
+def local_to_utc(columns: Sequence[Floats], time_zone: str, notes: list[str]) -> list[Floats]:
+    """For dates without a zone that are seconds since 1970 already. The first column holds the starts."""
+    zone = zone_named(time_zone)
+    assert zone is not None
+    starts = None
+    converted = []
+    for column in columns:
+        is_time = np.abs(column) < 1e12
+        wall = np.rint(np.where(is_time, column, 0) * MILLION).astype(np.int64)
+        times = _in_utc(wall, zone, starts, notes)
+        starts = times if starts is None else starts
+        converted.append(np.where(is_time, times / MILLION, column))
+    return converted
+
+
+def local_clock(time_zone: str) -> str:
+    """For a reader's account of a file."""
+    return f"UTC, taking times without a zone as {time_zone}"
+
+
 def _zones(table: UserTable, cells: Cells, wall: Ints, home: tzinfo | None) -> list[tzinfo | None]:
     """Of each of the column's days."""
     texts = [day.zone for day in cells.days]
@@ -188,7 +220,7 @@ def read_dates(
     examples: dict[str, str] = {}  # of a cell without a zone, one in UTC, and one in any other zone
     for index, names in enumerate(sources):
         if found := quick[index]:
-            wall = np.array(found[0])
+            wall = found[0]
             zones = [UTC if found[1] else home]
             zone_of_row = np.zeros(len(wall), np.int8)
         else:
@@ -197,20 +229,24 @@ def read_dates(
             zones = list(dict.fromkeys(of_days))
             zone_of_row = np.array([zones.index(zone) for zone in of_days])[split.pop(index).day_of_row]
         for number, zone in enumerate(zones):
-            rows = zone_of_row == number if len(zones) > 1 else slice(None)
             if (is_real := _is_real(wall) & (zone_of_row == number)).any():
                 cell = table.cell(names[0], int(is_real.argmax()))
                 examples.setdefault("none" if zone is None else "UTC" if zone == UTC else "other", cell)
-            if zone:
-                wall[rows] = _in_utc(wall[rows], zone, columns[0][rows] if columns else None, table.notes)
-        columns.append(wall)
+        starts = columns[0] if columns else None
+        if starts is not None and len(names) > 1 and len(sources[0]) > 1 and names[0] == sources[0][0]:
+            # The day is added on the wall clock, since a night in which the clocks change is not 24 hours.
+            is_overnight = _in_utc_by_row(wall, zones, zone_of_row, starts, []) < starts
+            if (is_overnight := is_overnight & (wall != _UNREADABLE)).any():
+                wall = wall + is_overnight * (24 * HOUR)
+                table.notes.append(f"where {names[1]!r} is before {sources[0][1]!r}, it is on the next day")
+        columns.append(_in_utc_by_row(wall, zones, zone_of_row, starts, table.notes))
     if "none" in examples and "other" in examples:
         raise InputError(
             f"{table.path}: {examples['other']} has a time zone, but {examples['none']} has none; "
             'set time_zone to that of the latter, such as "UTC" or "Europe/Berlin"'
         )
     if home or {"none", "UTC"} <= set(examples):
-        table.reading.clock = f"UTC, taking times without a zone as {time_zone or 'UTC'}"
+        table.reading.clock = local_clock(time_zone or "UTC")
     else:
         table.reading.clock = "as written, with no time zone" if "none" in examples else "UTC"
     return [np.where(column == _UNREADABLE, np.nan, column / MILLION) for column in columns]

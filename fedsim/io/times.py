@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedsim.errors import InputError
-from fedsim.io.dates import DATE, read_dates
+from fedsim.io.dates import DATE, local_clock, local_to_utc, read_dates
 from fedsim.io.user_table import UserTable
 
 Floats = NDArray[np.float64]
@@ -45,16 +45,23 @@ def read_times(
     """Seconds, NaN where a cell cannot be read, and whether they count from 1970. `unit` is in seconds."""
     sources = [(name,) if isinstance(name, str) else name for name in names]
     if not any(len(source) > 1 or holds_dates(table, source[0]) for source in sources):
-        return _numeric_times(table, [source[0] for source in sources], unit)
-    columns = read_dates(table, sources, day_first, time_zone)
-    for source, column in zip(sources[1:], columns[1:], strict=True):
-        if source[0] == sources[0][0] and (is_overnight := column < columns[0]).any():
-            column[is_overnight] += _DAY
-            table.notes.append(f"where {source[1]!r} is before {sources[0][1]!r}, it is on the next day")
-    return columns, True
+        return _numeric_times(table, [source[0] for source in sources], unit, time_zone)
+    return read_dates(table, sources, day_first, time_zone), True
 
 
-def _numeric_times(table: UserTable, names: list[str], unit: float | None) -> tuple[list[Floats], bool]:
+def _serial_dates(table: UserTable, columns: list[Floats], time_zone: str | None) -> list[Floats]:
+    """A spreadsheet's days, which count on the wall clock."""
+    times = [np.round((column - _SPREADSHEET_1970) * _DAY, 3) for column in columns]
+    if time_zone is None:
+        table.reading.clock = "a spreadsheet's serial dates, with no time zone"
+        return times
+    table.reading.clock = f"{local_clock(time_zone)}, from a spreadsheet's serial dates"
+    return local_to_utc(times, time_zone, table.notes)
+
+
+def _numeric_times(
+    table: UserTable, names: list[str], unit: float | None, time_zone: str | None
+) -> tuple[list[Floats], bool]:
     columns = [table.numbers(name) for name in names]
     sample = np.concatenate([column[:: len(column) // 10_000 + 1] for column in columns])
     sample = sample[~np.isnan(sample)]
@@ -69,8 +76,7 @@ def _numeric_times(table: UserTable, names: list[str], unit: float | None) -> tu
     if low <= sample.min() <= sample.max() <= min(high, sample.min() + 1000):
         if unit == _DAY:
             table.reading.time_unit = unit
-            table.reading.clock = "a spreadsheet's serial dates, with no time zone"
-            return [np.round((column - _SPREADSHEET_1970) * _DAY, 3) for column in columns], True
+            return _serial_dates(table, columns, time_zone), True
         if unit is None:
             raise InputError(
                 f"{table.path}: {table.cell(names[0], 0)} may be seconds or a spreadsheet's serial date; "

@@ -119,6 +119,23 @@ def test_a_date_and_a_time_in_two_columns():
     assert dated and end[0] == NIGHT + 8 * 3600
 
 
+def test_a_night_in_which_the_clocks_change_has_its_true_length():
+    log = table(date=["2024-03-30", "2024-10-26", "2024-10-27"], start=["22:00"] * 3, end=["06:00"] * 3)
+    (start, end), _ = read_times(log, [("date", "start"), ("date", "end")], time_zone="Europe/Berlin")
+    assert ((end - start) / 3600).tolist() == [7, 9, 8]
+
+
+def test_a_date_alone_is_its_own_midnight_beside_a_later_time():
+    log = table(date=["2024-03-13"], start=["22:00"])
+    (start, end), _ = read_times(log, [("date", "start"), "date"])
+    assert (start[0], end[0]) == (NIGHT, NIGHT - 22 * 3600)
+
+
+def test_serial_dates_are_in_the_users_zone():
+    found = times("45365.25", "", unit=86_400, time_zone="Asia/Shanghai")  # 06:00 on 14 March 2024
+    np.testing.assert_array_equal(found, [NIGHT, np.nan])
+
+
 @pytest.mark.parametrize(
     "cell",
     ["", "NULL", "2024-02-30 10:00", "2024-13-01 10:00", "2024-03-13 25:00", "2024-03-13 10:61", "May 2024"],

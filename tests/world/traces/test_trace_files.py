@@ -10,10 +10,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
-from world.traces.trace_support import listed
+from world.traces.trace_support import listed, load
 
 from fedsim.cli.main import build_app
 from fedsim.errors import InputError
+from fedsim.world.traces.facts import trace_facts
 from fedsim.world.traces.files import encode_trace, read_trace
 from fedsim.world.traces.intervals import Intervals
 
@@ -158,6 +159,15 @@ def test_a_state_log_under_each_rule(read, line, rule, minutes):
     found, notes = read(json.dumps({"0": {"guid": "a1", "messages": messages}}), "t.json", eligible=rule)
     assert found == {"a1": [(60 * start, 60 * end) for start, end in minutes]}
     assert "2 unreadable records" in notes and "1 message with a time far" in notes
+
+
+@pytest.mark.parametrize(("zone", "began"), [(None, "22:00"), ("Asia/Shanghai", "14:00")])
+def test_a_state_log_keeps_its_hours_in_the_users_zone(tmp_path, zone, began):
+    messages = "2020-01-30 22:00:00\tbattery_charged_on\n2020-01-30 23:00:00\tbattery_charged_off\n"
+    content = json.dumps({"0": {"guid": "a1", "messages": messages}})
+    facts = trace_facts(load(tmp_path / "t.json", content, eligible=["charging"], time_zone=zone))
+    assert (facts["peak_hour"], facts["available_seconds"]) == (22, 3600)
+    assert facts["first_moment"] == f"2020-01-30T{began}:00"
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from fedsim.errors import InputError, suggest
+from fedsim.io.dates import local_clock, local_to_utc
 from fedsim.world.traces.cleaning import Floats, Recording, from_intervals, in_step
 from fedsim.world.traces.signals import all_met, note_rule
 from fedsim.world.traces.source import Source
@@ -128,4 +129,10 @@ def read(source: Source) -> Recording:
         parts.append((np.full(len(edges) // 2, row), times[edges[::2]], times[edges[1::2]]))
     note_rule(draft, rule or ["logging"])
     draft.note(open_ended, "log", "{} ended while eligible: taken as eligible until the last message")
-    return from_intervals(draft, *map(np.concatenate, zip(*parts, strict=True)))
+    rows, starts, ends = map(np.concatenate, zip(*parts, strict=True))
+    if time_zone := source.settings.time_zone:
+        starts, ends = local_to_utc([starts, ends], time_zone, draft.notes)
+        (span,) = local_to_utc([np.array(draft.span)], time_zone, [])
+        draft.span = (float(span[0]), float(span[1]))
+        draft.reading.clock = local_clock(time_zone)
+    return from_intervals(draft, rows, starts, ends)
