@@ -20,11 +20,19 @@ _RATES = {"throughput", "goodput", "tput", "bandwidth", "bw", "rate", "bitrate",
 _ABOUT_RATES = {"speed", "data", "link", "network", "mean", "avg", "average", "measured", "in", "bit"}
 
 
+_PER_TIME = re.compile(r"(?:^|_)per_[^_]+$|(?:s|sample|example|image|img|it|iter|step|batch|token)/[^/_]+$")
+"""The end of a throughput's name, such as `samples/s`. In `compute/ms` the slash only sets off the unit."""
+
+
 def _respelled(text: str) -> str:
     """iperf and speed tests write `Mbits/sec` and `MBytes/s`."""
     text = re.sub(r"(?i)(?<=[kmg]bit)s\b", "", text)
     text = re.sub(r"(?i)(?<=[kmg])bytes?\b", "B", text)
     return re.sub(r"(?i)/sec(ond)?$", "/s", text)
+
+
+def _is_throughput(name: str) -> bool:
+    return bool(_PER_TIME.search("/".join(map(plain_name, name.split("/")))))
 
 
 def unit_in_name(name: str, *dimensions: Dimension) -> tuple[Dimension, float] | None:
@@ -47,7 +55,7 @@ def unit_named(name: str, *dimensions: Dimension) -> tuple[Dimension, float] | N
                 spelled = f"{prefix}{'bit' if rate[1] is None else 'B'}/s"
             if dimension is SIZE:  # memory is never counted in bits
                 spelled = spelled.upper()
-            if dimension is TIME_PER_EXAMPLE and "/" not in spelled:
+            if dimension is TIME_PER_EXAMPLE and "/" not in spelled and not _is_throughput(name):
                 spelled += "/example"
             if factor := dimension.factor(spelled):
                 return dimension, factor

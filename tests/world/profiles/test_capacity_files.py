@@ -28,6 +28,19 @@ def test_a_table_from_pandas(read, orient):
     assert read(frame.to_json(orient=orient), "fleet.json") == FIGURES
 
 
+@pytest.mark.parametrize("name", ["samples_per_s", "samplesPerS", "Training (examples / s)", "it/s"])
+def test_a_throughput_is_not_a_time_per_example(read, name):
+    with pytest.raises(InputError, match="names no clear unit"):
+        read(f"{name},uplink_mbps\n200,8\n", columns={"compute": name})
+    with pytest.raises(InputError, match="is not a unit of compute"):
+        read("compute,uplink_mbps\n200,8\n", units={"compute": name})
+
+
+@pytest.mark.parametrize("name", ["compute/ms", "per_example_ms", "ms_per_sample", "Time (ms/example)"])
+def test_a_time_per_example(read, name):
+    assert read(f"{name},uplink_mbps\n10,8\n", columns={"compute": name})["compute"] == [1e7]
+
+
 def test_encoding(read):
     text = "Gerät;compute_ms;uplink_mbps;rtt_ms\nä;10;8;5\nö;20;16;6\n"
     assert read(text, encoding="utf-16") == FIGURES
