@@ -63,6 +63,11 @@ def existing_path(text: object, info: ValidationInfo) -> Path:
 ExistingPath = Annotated[Path, BeforeValidator(existing_path), PlainSerializer(str)]
 
 
+def as_list(value: object) -> Any:
+    """One item may stand for a list."""
+    return value if isinstance(value, list | tuple) else [value]
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("must be a number")

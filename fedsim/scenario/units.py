@@ -6,7 +6,7 @@ A quantity is written so that it parses back to the same value, and a unit with 
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, PlainSerializer, WithJsonSchema
 
@@ -17,6 +17,7 @@ _PREFIXES = {"": 1, "k": 10**3, "M": 10**6, "G": 10**9, "T": 10**12}
 SMALLEST_NUMBER = 1e-30
 LARGEST_NUMBER = 1e30
 """Between these, the product or the quotient of a few numbers is still finite."""
+TEN_YEARS = 3653 * DAY
 
 
 def check_magnitude(value: float, written: object) -> None:
@@ -118,6 +119,10 @@ HAZARD = Dimension(
     {"/s": 1, "/min": 1 / 60, "/h": 1 / 3600, "/d": 1 / 86_400},
     {"/day": 1 / 86_400},
 )
+POWER = Dimension("power", "2 W", {"W": 1, "mW": 1e-3, "uW": 1e-6, "kW": 1e3}, {"µW": 1e-6, "μW": 1e-6})
+ENERGY = Dimension(
+    "quantity of energy", "15 Wh", {"Wh": 3600, "mWh": 3.6, "J": 1, "mJ": 1e-3, "kJ": 1e3}, {"MJ": 1e6}
+)
 
 
 def _positive(dimension: Dimension, whole: bool, least: float = 0) -> BeforeValidator:
@@ -133,7 +138,7 @@ def _positive(dimension: Dimension, whole: bool, least: float = 0) -> BeforeVali
 
 
 def _within_ten_years(duration: int) -> int:
-    if duration > 3653 * DAY:
+    if duration > TEN_YEARS:
         raise ValueError(f"{TIME.format(duration)} is more than ten years")
     return duration
 
@@ -146,6 +151,7 @@ Delay = Annotated[
 Duration = Annotated[int, _WITHIN_TEN_YEARS, _positive(TIME, True), PlainSerializer(TIME.format), _TEXT]
 Size = Annotated[int, _positive(SIZE, True), PlainSerializer(SIZE.format), _TEXT]
 Rate = Annotated[float, _positive(RATE, False, least=1 / 8), PlainSerializer(RATE.format), _TEXT]
+TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 
 
 def format_bytes(count: float) -> str:

@@ -13,7 +13,8 @@ import pytest
 
 from fedsim.errors import InputError
 from fedsim.scenario.files import builtin_profiles
-from fedsim.scenario.world.profile import Capacity, load_profile
+from fedsim.scenario.world.measurements import Capacity
+from fedsim.scenario.world.profile import load_profile
 from fedsim.world.network.link_logs import read_link_log
 from fedsim.world.profiles.capacity_files import read_capacity
 from fedsim.world.profiles.facts import tier_ranges

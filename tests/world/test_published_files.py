@@ -7,7 +7,7 @@ import pytest
 from support import SHARED, TIMING, needs_shared, write_profile
 
 from fedsim.clock import DAY, SECOND
-from fedsim.scenario.world.profile import Capacity
+from fedsim.scenario.world.measurements import Capacity
 from fedsim.world.network.link_logs import read_link_log
 from fedsim.world.population.availability import Replay
 from fedsim.world.profiles.capacity_files import read_capacity, scores_by_phone_name

@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, TypeAdapter, model
 
 from fedsim.scenario.learning.dataset import DatasetChoice, Passed
 from fedsim.scenario.learning.partition import PartitionChoice
-from fedsim.scenario.tables import Choice, Count, Plugin, Positive, Share, Table
+from fedsim.scenario.tables import Choice, Count, Plugin, Positive, Share, Table, as_list
 from fedsim.scenario.units import SIZE, Size
 
 MAX_SILOS = 100
@@ -64,10 +64,6 @@ class SizeOnly(Table):
     )
 
 
-def _listed(value: object) -> object:
-    return [value] if isinstance(value, str) else value
-
-
 def _memory(value: object) -> object:
     return value if value in ("counted", "copies") else TypeAdapter(Size).validate_python(value)
 
@@ -119,7 +115,7 @@ class TaskTable(Table):
         description="What training needs on a device: a size, or `counted` from the model, or `copies` for "
         "only three copies of it.",
     )
-    local: Annotated[list[str], BeforeValidator(_listed)] = Field(
+    local: Annotated[list[str], BeforeValidator(as_list)] = Field(
         [], description='Patterns of the names of tensors that never leave a device, such as `["head.*"]`.'
     )
     local_test_share: Share = Field(

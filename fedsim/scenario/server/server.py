@@ -18,7 +18,7 @@ from fedsim.scenario.server.selector import (
     Oracle,
     SelectorChoice,
 )
-from fedsim.scenario.tables import Choice, Count, NonNegative, Plugin, Positive, Share, Table
+from fedsim.scenario.tables import Choice, Count, NonNegative, Plugin, Positive, Share, Table, as_list
 from fedsim.scenario.units import Delay, Duration
 
 
@@ -63,7 +63,7 @@ _Mode = Annotated[Literal["sync", "fedbuff", "fedasync"], BeforeValidator(lambda
 
 
 def _as_plugins(value: object) -> object:
-    listed = value if isinstance(value, list | tuple) else [value]
+    listed = as_list(value)
     for each in listed:
         kind = each.get("kind") if isinstance(each, dict) else getattr(each, "kind", each)
         if not (is_object(each) or is_object(kind) or (isinstance(kind, str) and ":" in kind)):

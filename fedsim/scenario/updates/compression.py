@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, WrapSerializer, model_validator
 
-from fedsim.scenario.tables import Choice, Count, Plugin, Positive, Share, Table
+from fedsim.scenario.tables import Choice, Count, Plugin, Positive, Share, Table, as_list
 
 
 class Uncompressed(Table):
@@ -73,7 +73,7 @@ def _as_typed(steps: list[Step], serialize: Any) -> Any:
 
 Chain = Annotated[
     list[Annotated[Step, Choice()]],
-    BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value]),
+    BeforeValidator(as_list),
     AfterValidator(_in_order),
     WrapSerializer(_as_typed),
 ]

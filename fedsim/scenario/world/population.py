@@ -7,12 +7,12 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, ValidationInfo, WrapValidator
 
-from fedsim.clock import DAY, MINUTE
+from fedsim.clock import MINUTE
 from fedsim.errors import suggest
 from fedsim.scenario.file_keys import Encoding, TimeZone
 from fedsim.scenario.files import builtin_profiles
 from fedsim.scenario.tables import Choice, Count, ExistingPath, Positive, Share, Table, existing_path
-from fedsim.scenario.units import TIME, Delay, Duration
+from fedsim.scenario.units import TEN_YEARS, TIME, Delay, Duration, TimeUnit
 
 MAX_DEVICES = 4 * 10**9
 
@@ -58,7 +58,7 @@ def _word_or_duration(*words: str) -> WrapValidator:
     def validate(value: object, handler: Callable[[object], object]) -> object:
         if isinstance(value, str) and value.strip().lower() in words:
             return value.strip().lower()
-        if not TIME.accepts(value) or not 1000 <= TIME.parse(value) <= 3653 * DAY:
+        if not TIME.accepts(value) or not 1000 <= TIME.parse(value) <= TEN_YEARS:
             named = ", ".join(f'"{word}"' for word in words)
             raise ValueError(f'give {named} or a duration from "1 us" to ten years, not {value!r}')
         return handler(value)
@@ -76,7 +76,6 @@ Period = Annotated[
 Timeout = Annotated[Literal["none"] | Duration, _word_or_duration("none"), PlainSerializer(_as_written)]
 Term = Annotated[Literal["charging", "unmetered", "idle"] | str, AfterValidator(_term)]
 Column = Literal["device", "start", "end", "duration", "time", "available", "period", "signal", "session"]
-TimeUnit = Literal["s", "ms", "us", "ns", "min", "h", "d"]
 
 
 class Trace(Table):

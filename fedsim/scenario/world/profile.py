@@ -1,8 +1,5 @@
-"""The keys of a profile: the tiers of a population. Every figure that passes is safe to compute with."""
+"""The keys of a profile: the tiers of a population, and the checks that span a tier's keys."""
 
-import re
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,138 +7,50 @@ import numpy as np
 from pydantic import (
     BeforeValidator,
     Field,
-    PlainSerializer,
     PlainValidator,
     ValidationError,
     ValidationInfo,
     model_validator,
 )
 
-from fedsim.clock import DAY, SECOND
-from fedsim.scenario.file_keys import Encoding, TimeZone
+from fedsim.clock import SECOND
 from fedsim.scenario.files import builtin_profiles, read_toml
-from fedsim.scenario.tables import Count, ExistingPath, Positive, Share, Table, validate
+from fedsim.scenario.tables import Count, Positive, Share, Table, validate
 from fedsim.scenario.units import (
     FLOP_RATE,
-    HAZARD,
-    RATE,
-    SIZE,
     TIME,
     TIME_PER_EXAMPLE,
     Delay,
-    Dimension,
     Duration,
     Rate,
     Size,
 )
+from fedsim.scenario.world.figures import (
+    DIMENSIONS,
+    FORMATTED,
+    DataCap,
+    Dropout,
+    Energy,
+    Hazard,
+    Power,
+    Spread,
+    parse_data_cap,
+    parse_dropout,
+    spread_parser,
+)
+from fedsim.scenario.world.measurements import Capacity, CapacityOrPath, Link, TracedLink
 from fedsim.scenario.world.ranges import Written, as_numbers, check_ranges, figures, with_figures
 
-POWER = Dimension("power", "2 W", {"W": 1, "mW": 1e-3, "uW": 1e-6, "kW": 1e3}, {"µW": 1e-6, "μW": 1e-6})
-ENERGY = Dimension(
-    "quantity of energy", "15 Wh", {"Wh": 3600, "mWh": 3.6, "J": 1, "mJ": 1e-3, "kJ": 1e3}, {"MJ": 1e6}
-)
-DIMENSIONS = (FLOP_RATE, TIME_PER_EXAMPLE, RATE, TIME, SIZE, HAZARD, POWER, ENERGY)
-LEAST_FIGURE = 1e-3
-MOST_FIGURE = 1e18
-"""In the program's units. No device lies beyond these, and within them no time or energy overflows."""
-
-
-def _check_range(value: float, dimension: Dimension, text: object) -> float:
-    least = 1e-12 if dimension in (POWER, ENERGY, HAZARD) else LEAST_FIGURE
-    if value and not least <= value <= MOST_FIGURE:
-        raise ValueError(
-            f"{text!r} is too {'small' if value < least else 'large'} a {dimension.name} for any device"
-        )
-    return value
-
-
-@dataclass(frozen=True)
-class Spread:
-    """A quantity that is log-normal across devices. With sigma 0 all devices have the median."""
-
-    median: float
-    sigma: float
-    dimension: Dimension
-
-    def format(self) -> str | dict[str, Any]:
-        median = self.dimension.format(self.median)
-        return {"median": median, "sigma": self.sigma} if self.sigma else median
-
-
-def _spread(*dimensions: Dimension, zero: bool = False) -> Callable[[Any], Spread]:
-    def parse(value: Any) -> Spread:
-        median = value
-        sigma = 0.0
-        if isinstance(value, dict):
-            if set(value) != {"median", "sigma"}:
-                raise ValueError(f"takes the keys median and sigma, not {', '.join(value)}")
-            median = value["median"]
-            sigma = value["sigma"]
-            if isinstance(sigma, bool) or not isinstance(sigma, int | float) or not 0 <= sigma <= 3:
-                raise ValueError(f"sigma must be a number from 0 to 3, not {sigma!r}")
-        dimension = next((each for each in dimensions if each.accepts(median)), None)
-        if dimension is None and len(dimensions) > 1:
-            raise ValueError(
-                f"{median!r} should look like {' or '.join(repr(d.example) for d in dimensions)}"
-            )
-        dimension = dimension or dimensions[0]
-        spread = Spread(dimension.parse(median), float(sigma), dimension)
-        if spread.median == 0 and not zero:
-            raise ValueError(f"{median!r} must be more than zero")
-        _check_range(spread.median, dimension, median)
-        return spread
-
-    return parse
-
-
-@dataclass(frozen=True)
-class Dropout:
-    probability: float = 0.0
-    per_second: float = 0.0
-
-    def format(self) -> str | float:
-        return HAZARD.format(self.per_second) if self.per_second else self.probability
-
-
-def _dropout(value: Any) -> Dropout:
-    if isinstance(value, str) and "/" in value:
-        return Dropout(per_second=_check_range(HAZARD.parse(value), HAZARD, value))
-    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1:
-        raise ValueError(f'{value!r} is not a probability from 0 to 1, or a hazard such as "0.2/h"')
-    return Dropout(probability=float(value))
-
-
-@dataclass(frozen=True)
-class DataCap:
-    """A device may send and receive so many bytes in each period. Periods are counted from time 0."""
-
-    bytes: int
-    period: int
-
-    def format(self) -> str:
-        return f"{SIZE.format(self.bytes)}/{TIME.format(self.period)}"
-
-
-def parse_data_cap(value: Any) -> DataCap:
-    size, _, period = (part.strip() for part in str(value).partition("/"))
-    period = {"month": "30 d", "week": "7 d"}.get(period, period if period[:1].isdigit() else f"1 {period}")
-    if not (SIZE.accepts(size) and TIME.accepts(period)):
-        raise ValueError(f'{value!r} is not a size for a period, such as "5 MB/30 d"')
-    cap = DataCap(SIZE.parse_whole(size), TIME.parse_whole(period))
-    if not (0 < cap.bytes <= MOST_FIGURE and SECOND <= cap.period <= 3653 * DAY):
-        raise ValueError(f"{value!r} needs at least a byte, and a period from a second to ten years")
-    return cap
-
-
-_FORMATTED = PlainSerializer(lambda value: value.format())
-
-
-def _in_units(dimension: Dimension) -> BeforeValidator:
-    return BeforeValidator(lambda text: _check_range(dimension.parse(text), dimension, text))
-
-
-def _listed(value: Any) -> Any:
-    return value if isinstance(value, list) else [value]
+__all__ = [
+    "DIMENSIONS",
+    "Capacity",
+    "Profile",
+    "Spread",
+    "Tier",
+    "TracedLink",
+    "load_profile",
+    "profile_of_table",
+]
 
 
 def _two_ends(value: Any) -> Any:
@@ -150,67 +59,10 @@ def _two_ends(value: Any) -> Any:
     return value
 
 
-Power = Annotated[float, _in_units(POWER), PlainSerializer(POWER.format)]
-Energy = Annotated[float, Field(gt=0), _in_units(ENERGY), PlainSerializer(ENERGY.format)]
-Hazard = Annotated[float, Field(le=1), _in_units(HAZARD), PlainSerializer(HAZARD.format)]
-Measured = Literal["compute", "uplink", "downlink", "round_trip", "memory"]
 Speed = Literal["compute", "uplink", "downlink", "round_trip"]
 SPEEDS: tuple[Speed, ...] = ("compute", "uplink", "downlink", "round_trip")
 Correlation = Annotated[float, Field(gt=-1, lt=1, strict=True)]
 Ends = Annotated[list[Written], BeforeValidator(_two_ends)]
-
-
-class TracedLink(Table):
-    """A link whose rate follows a recording."""
-
-    trace: Annotated[list[ExistingPath], BeforeValidator(_listed)] = Field(
-        min_length=1, description="A Mahimahi trace or a log of throughput. Of a list, each device takes one."
-    )
-    unit: str | None = Field(None, description="The unit of a log's rates, where its header names none.")
-    offset: Delay | None = Field(None, description="Where all devices start. Default: each at its own place.")
-    columns: dict[Literal["time", "rate", "uplink", "downlink", "direction", "device"], str] = Field(
-        {}, description='The column of a role, where its name does not say; "" if there is none.'
-    )
-    max_gap: Duration | None = Field(
-        None, description="A longer step between two rows is a pause in the recording, and is cut out."
-    )
-    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "d"] | None = Field(
-        None, description="The unit of times given as numbers. Default: what the header says, or seconds."
-    )
-    day_first: bool | None = Field(
-        None, description="Whether 03/04/2020 is in April, where no date shows it."
-    )
-    time_zone: TimeZone | None = Field(None, description="The zone of times that name none.")
-    encoding: Encoding = Field("utf-8", description="How the file's text is stored.")
-
-    def format(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude_defaults=True)
-
-
-def _link(value: Any, info: ValidationInfo) -> Spread | TracedLink:
-    if isinstance(value, str) and not RATE.accepts(value) and re.search(r"\.[A-Za-z]\w*$", value):
-        value = {"trace": value}
-    if isinstance(value, dict) and not {"median", "sigma"} & set(value):
-        return TracedLink.model_validate(value, context=info.context)
-    return _spread(RATE)(value)
-
-
-Link = Annotated[Spread | TracedLink, PlainValidator(_link), _FORMATTED]
-
-
-class Capacity(Table):
-    """A table of measured devices. Each device of the tier takes one whole row."""
-
-    path: ExistingPath = Field(description="The table's file.")
-    columns: dict[Literal[Measured, "share"], str] = Field(
-        {}, description='The column of a key, where its name does not say; "" if there is none.'
-    )
-    units: dict[Measured, str] = Field({}, description="The unit of a key, where the file does not say.")
-    encoding: Encoding = Field("utf-8", description="How the file's text is stored.")
-
-
-def _path_alone(value: Any) -> Any:
-    return {"path": value} if isinstance(value, str | Path) else value
 
 
 class DutyCycle(Table):
@@ -268,24 +120,24 @@ class Cell(Table):
 class Tier(Table):
     name: str = Field(min_length=1, max_length=100, description="What results call the tier.")
     share: Share = Field(description="Its part of the population.")
-    compute: Annotated[Spread, PlainValidator(_spread(FLOP_RATE, TIME_PER_EXAMPLE)), _FORMATTED] | None = (
-        Field(None, description='Training speed, as "2 GFLOP/s" or "50 ms/example".')
-    )
+    compute: (
+        Annotated[Spread, PlainValidator(spread_parser(FLOP_RATE, TIME_PER_EXAMPLE)), FORMATTED] | None
+    ) = Field(None, description='Training speed, as "2 GFLOP/s" or "50 ms/example".')
     compute_model: ComputeModel | None = Field(None, description="What a time per example was measured on.")
     startup: Delay | None = Field(None, description="The time to load the model before each training.")
     uplink: Link | None = Field(None, description="A rate of TCP payload, or a link trace.")
     downlink: Link | None = Field(None, description="A rate of TCP payload, or a link trace.")
-    round_trip: Annotated[Spread, PlainValidator(_spread(TIME, zero=True)), _FORMATTED] | None = Field(
+    round_trip: Annotated[Spread, PlainValidator(spread_parser(TIME, zero=True)), FORMATTED] | None = Field(
         None, description="To the server and back. Default: none."
     )
     correlations: dict[Speed, dict[Speed, Correlation]] | None = Field(
         None, description="Between the logarithms of two spreads, as in `correlations.uplink.downlink = 0.6`."
     )
-    capacity: Annotated[Capacity, BeforeValidator(_path_alone)] | None = Field(
+    capacity: CapacityOrPath | None = Field(
         None, description="A table of measured devices, which gives the keys that the tier leaves out."
     )
     memory: Size | None = Field(None, description="What training may use. Default: enough.")
-    dropout: Annotated[Dropout, PlainValidator(_dropout), _FORMATTED] = Field(
+    dropout: Annotated[Dropout, PlainValidator(parse_dropout), FORMATTED] = Field(
         Dropout(), description='A probability per attempt, or a hazard such as "0.2/h".'
     )
     check_in_weight: Positive = Field(
@@ -311,7 +163,7 @@ class Tier(Table):
     recharged: bool | None = Field(
         None, description="Whether the battery is recharged. Default: only if the tier has no `idle_power`."
     )
-    data_cap: Annotated[DataCap, PlainValidator(parse_data_cap), _FORMATTED] | None = Field(
+    data_cap: Annotated[DataCap, PlainValidator(parse_data_cap), FORMATTED] | None = Field(
         None, description='The billed bytes that training may use in each period, as "5 MB/30 d".'
     )
     sources: dict[str, str] = Field({}, description="Where a key was measured. All other keys are assumed.")

@@ -19,7 +19,7 @@ from fedsim.io.roles import Roles
 from fedsim.io.tables import UserTable, parse_table
 from fedsim.io.times import TimeSource, holds_dates, read_times
 from fedsim.scenario.units import RATE, TIME
-from fedsim.scenario.world.profile import TracedLink
+from fedsim.scenario.world.measurements import TracedLink
 from fedsim.text import near_twins
 from fedsim.world.column_units import (
     DIRECTIONS,

@@ -22,7 +22,8 @@ from fedsim.io.records import read_records
 from fedsim.io.roles import Roles
 from fedsim.io.tables import UserTable, parse_table, table_of_records
 from fedsim.scenario.units import FLOP_RATE, RATE, SIZE, TIME, TIME_PER_EXAMPLE, Dimension
-from fedsim.scenario.world.profile import LEAST_FIGURE, MOST_FIGURE, Capacity, Measured
+from fedsim.scenario.world.figures import LEAST_FIGURE, MOST_FIGURE
+from fedsim.scenario.world.measurements import Capacity, Measured
 from fedsim.world.column_units import (
     DIRECTIONS,
     direction_of,

@@ -14,7 +14,9 @@ from numpy.typing import NDArray
 from fedsim.draws import Draws
 from fedsim.io.files import version_of
 from fedsim.scenario.units import FLOP_RATE, RATE, TIME, Dimension
-from fedsim.scenario.world.profile import SPEEDS, Capacity, Measured, Spread, Tier, TracedLink
+from fedsim.scenario.world.figures import Spread
+from fedsim.scenario.world.measurements import Capacity, Measured, TracedLink
+from fedsim.scenario.world.profile import SPEEDS, Tier
 from fedsim.world.network.link_logs import LinkLog, read_link_log
 from fedsim.world.network.link_traces import LinkTrace
 from fedsim.world.profiles.capacity_files import DIMENSIONS, Column, Measurements, read_capacity

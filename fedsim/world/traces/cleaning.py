@@ -13,12 +13,13 @@ from fedsim.clock import DAY, SECOND, format_seconds
 from fedsim.errors import InputError
 from fedsim.io.files import counted
 from fedsim.io.reading import Reading
+from fedsim.scenario.units import TEN_YEARS
 from fedsim.text import near_twins
 from fedsim.world.traces.intervals import MICROSECOND, Intervals, Ints, Rows
 
 Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
-MAX_SPAN_DAYS = 3653
+MAX_SPAN_DAYS = TEN_YEARS // DAY
 _DAY = DAY // SECOND
 _STRAYS = ((300, 0.25), (30, 0.01))
 """Times that lie so many days apart from the rest are strays, if they are at most such a share of all."""

@@ -6,7 +6,7 @@ from support import TIMING, write_profile
 
 from fedsim.clock import SECOND
 from fedsim.errors import InputError
-from fedsim.scenario.world.profile import TracedLink
+from fedsim.scenario.world.measurements import TracedLink
 from fedsim.world.network.link_logs import read_link_log
 
 

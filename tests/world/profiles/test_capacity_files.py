@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from fedsim.cli.main import build_app
 from fedsim.errors import InputError
-from fedsim.scenario.world.profile import Capacity
+from fedsim.scenario.world.measurements import Capacity
 from fedsim.world.profiles.capacity_files import read_capacity
 
 FIGURES = {"compute": [1e7, 2e7], "uplink": [1e6, 2e6], "round_trip": [5e6, 6e6]}
