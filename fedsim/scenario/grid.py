@@ -19,6 +19,8 @@ from fedsim.scenario.scenario import Scenario
 
 MAX_RUNS = 10_000
 _LONGEST_NAME = 40
+_LONGEST_EARLIER_NAME = 100
+_UNSAFE = re.compile(r"[^\w.,=-]+", re.ASCII)
 _METHOD = "run.method"
 _TOKEN = re.compile(r""""(?:\\.|[^"\\])*"|'[^']*'|.""", re.DOTALL)
 
@@ -100,22 +102,24 @@ def _spelt(texts: Iterable[tuple[str, str]]) -> str:
     return ",".join(f"{key}={text}" for key, text in texts)
 
 
+def _folder_name(safe: str, shown: str, full: str, seed: int) -> str:
+    """`safe` is what is left of `shown`. Where it may not tell points apart, a hash of `full` does."""
+    if safe != shown or shown != shown.lower():  # some file systems ignore case
+        safe += f"-{crc32(full.encode()):08x}"
+    return f"{safe},seed={seed}".lstrip(",")
+
+
 def _name(values: dict[str, Any], seed: int) -> str:
-    """The last word of each key. Where that may not tell points apart, a hash of the whole does."""
+    """The last word of each key."""
     texts = _texts(values)
     short = _spelt((key.removesuffix(".kind").rpartition(".")[2], text) for key, text in texts.items())
-    safe = re.sub(r"[^\w.,=-]+", "_", short.replace(" ", ""), flags=re.ASCII)[:_LONGEST_NAME]
-    if safe != short or short != short.lower():  # some file systems ignore case
-        safe += f"-{crc32(_spelt(texts.items()).encode()):08x}"
-    return f"{safe},seed={seed}".lstrip(",")
+    safe = _UNSAFE.sub("_", short.replace(" ", ""))[:_LONGEST_NAME]
+    return _folder_name(safe, short, _spelt(texts.items()), seed)
 
 
 def _earlier_name(values: dict[str, Any], seed: int) -> str:
     full = _spelt(_texts(values).items())
-    safe = re.sub(r"[^\w.,=-]+", "_", full, flags=re.ASCII)[:100]
-    if safe != full or full != full.lower():
-        safe += f"-{crc32(full.encode()):08x}"
-    return f"{safe},seed={seed}".lstrip(",")
+    return _folder_name(_UNSAFE.sub("_", full)[:_LONGEST_EARLIER_NAME], full, full, seed)
 
 
 def grid_points(
