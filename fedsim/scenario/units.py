@@ -119,9 +119,18 @@ HAZARD = Dimension(
     {"/s": 1, "/min": 1 / 60, "/h": 1 / 3600, "/d": 1 / 86_400},
     {"/day": 1 / 86_400},
 )
-POWER = Dimension("power", "2 W", {"W": 1, "mW": 1e-3, "uW": 1e-6, "kW": 1e3}, {"µW": 1e-6, "μW": 1e-6})
+# Without its own entry, mega would be taken for milli in another case.
+POWER = Dimension(
+    "power",
+    "2 W",
+    {"W": 1, "mW": 1e-3, "uW": 1e-6, "kW": 1e3},
+    {"µW": 1e-6, "μW": 1e-6, "mw": 1e-3, "MW": 1e6},
+)
 ENERGY = Dimension(
-    "quantity of energy", "15 Wh", {"Wh": 3600, "mWh": 3.6, "J": 1, "mJ": 1e-3, "kJ": 1e3}, {"MJ": 1e6}
+    "quantity of energy",
+    "15 Wh",
+    {"Wh": 3600, "mWh": 3.6, "J": 1, "mJ": 1e-3, "kJ": 1e3},
+    {"MJ": 1e6, "mwh": 3.6, "kWh": 3.6e6, "MWh": 3.6e9},
 )
 
 

@@ -7,7 +7,7 @@ from support import TIMING
 from fedsim import InputError
 from fedsim.scenario.files import builtin_scenarios, read_toml
 from fedsim.scenario.load import load_scenario, parse_overrides, scenario_values
-from fedsim.scenario.units import RATE, SIZE, TIME
+from fedsim.scenario.units import ENERGY, POWER, RATE, SIZE, TIME
 
 
 @pytest.mark.parametrize(
@@ -21,6 +21,12 @@ from fedsim.scenario.units import RATE, SIZE, TIME
         (RATE, "1 MB/s", 10**6),
         (TIME, "1.5 Hours", 5400 * 10**9),
         (TIME, " 15 min ", 900 * 10**9),
+        (POWER, "1 MW", 10**6),
+        (POWER, "1 mW", 0.001),
+        (POWER, "1 mw", 0.001),
+        (ENERGY, "1 MWh", 3600 * 10**6),
+        (ENERGY, "1 kWh", 3600 * 1000),
+        (ENERGY, "1 mwh", 3.6),
     ],
 )
 def test_units(dimension, text, value):
