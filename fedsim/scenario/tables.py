@@ -180,8 +180,9 @@ class Choice:
             if Plugin in members and _PLUGIN.fullmatch(kind):
                 return Plugin.model_validate(table, context=info.context)
             looks_like_path = re.search(r"[./\\]", kind) or (_folder(kind, info) / kind).exists()
-            if self.path_kind and isinstance(value, str) and looks_like_path:
-                table = {"kind": self.path_kind, "path": value}
+            if self.path_kind and looks_like_path:
+                # An override of one option leaves a bare path in the place of the kind.
+                table = {"path": kind, **table, "kind": self.path_kind}
                 return kinds[self.path_kind].model_validate(table, context=info.context)
             raise ValueError(f"unknown kind {kind!r}; {suggest(kind, kinds)}")
 

@@ -87,6 +87,14 @@ def test_paths_are_relative_to_where_they_were_written(tmp_path, monkeypatch):
     assert overridden.population.availability.path.parent.name == "working"
 
 
+def test_an_option_can_be_set_on_a_trace_that_is_named_by_its_folder(tmp_path):
+    (tmp_path / "logs").mkdir()
+    file = tmp_path / "scenario.toml"
+    file.write_text(tomli_w.dumps(TIMING | {"population": {"size": 100, "availability": "logs"}}))
+    trace = load_scenario(file, {"population.availability.time_zone": "UTC"}).population.availability
+    assert (trace.path, trace.time_zone) == (tmp_path / "logs", "UTC")
+
+
 @pytest.mark.parametrize("name", builtin_scenarios())
 def test_a_resolved_scenario_reads_back_the_same(name, tmp_path):
     scenario = load_scenario(name)
