@@ -53,7 +53,7 @@ class SecureSynchronous(Synchronous):
         super().__init__(scenario, pipeline, selector)
         self._plan = plan
         self._least = max(plan.threshold, scenario.server.min_updates)
-        self._timeout = scenario.secure_aggregation.timeout or scenario.server.deadline
+        self._timeout = scenario.secure_aggregation.timeout or scenario.server.round_deadline
         self._placement = None if deployed else Draws(scenario.seed, "places on the mask graph")
         self._group: dict[str, Member] = {}
         self._sum: SecureSum | None = None

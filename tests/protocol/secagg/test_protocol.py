@@ -8,7 +8,7 @@ import pytest
 from msgspec.structs import replace
 from support import DIGITS
 
-from fedsim.clock import SECOND
+from fedsim.clock import NEVER, SECOND
 from fedsim.protocol.device import Train
 from fedsim.protocol.messages import Envelope, Gone, Upload, Verdict
 from fedsim.protocol.roles import build_coordinator, build_device_role
@@ -171,6 +171,13 @@ def test_a_silent_device_is_left_behind_at_the_timeout(step):
     assert round.devices[0].ending.verdict is Verdict.LATE
     assert round.closed.metrics["secure_seconds"] == round.closed.metrics["secure_stalled_seconds"] == 5
     assert np.allclose(round.weights, round.deltas[1:].mean(0), rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize(("selector", "due"), [("first_come", 5 * SECOND), ("oracle", NEVER)])
+def test_the_deadline_is_the_timeout_except_for_the_oracle(selector, due):
+    round = Round(3, {"server.deadline": "5 s", "server.selector": selector})
+    round.play(vanishing({Upload: {0}}, silently=True))
+    assert round.server.next_deadline(0) == due
 
 
 def test_the_first_to_finish_form_the_group():
