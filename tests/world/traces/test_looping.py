@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from world.traces.trace_support import listed, load, write
 
-from fedsim.clock import DAY, HOUR
+from fedsim.clock import DAY, HOUR, SECOND
 from fedsim.errors import InputError
 from fedsim.scenario.world.population import FORMAT_1_TRACE_KEYS
 from fedsim.world.population.availability import Replay
@@ -83,3 +83,10 @@ def test_a_model_counts_hours_by_the_clock(cli, tmp_path, zone):
     cli("trace", "fit", tmp_path / "t.csv", tmp_path / "model.toml", *zone)
     hourly = json.loads(cli("trace", "inspect", tmp_path / "model.toml", "--json")[1])["share_by_hour"]
     assert np.flatnonzero(np.array(hourly) > 0.5).tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(("column", "unit", "seconds"), [("period", "s", 9000), ("period_ms", "ms", 9)])
+def test_the_unit_of_a_period_is_reported(tmp_path, column, unit, seconds):
+    recording = load(tmp_path / "trace.csv", f"device,start_ms,end_ms,{column}\na,0,3000,9000\n")
+    assert recording.intervals.period == seconds * SECOND
+    assert f"period from {column!r} ({unit})" in recording.reading.line()

@@ -11,7 +11,7 @@ from fedsim.clock import DAY, SECOND
 from fedsim.io.names import plain_name
 from fedsim.io.times import TimeSource, read_durations
 from fedsim.scenario.units import TIME
-from fedsim.world.column_units import unit_in_name
+from fedsim.world.column_units import unit_in_name, unit_text
 from fedsim.world.traces import signals
 from fedsim.world.traces.cleaning import MAX_SPAN_DAYS, Flags, Floats, Recording, from_intervals, in_step
 from fedsim.world.traces.device_column import find_device
@@ -105,7 +105,9 @@ def _periods(table: TraceTable, rows: Rows, starts: Floats) -> Floats | None:
     """Of each row."""
     if (column := table.find("period")) is None:
         return None
-    periods = table.cells.numbers(column) * (table.unit([column]) or 1)
+    unit = table.unit([column]) or 1
+    table.cells.reading.units[column] = unit_text(TIME, round(unit * SECOND))
+    periods = table.cells.numbers(column) * unit
     if np.isnan(periods).all():
         return None
     longest = np.full(len(table.draft.names), np.nan)
