@@ -20,7 +20,7 @@ def _only_with(mark: str, other: str) -> str:
     return rf"^[-+]?({'|'.join(forms)})( ?\pL+)?$"
 
 
-PROVES_MARK = {".": _only_with(r"\.", ","), ",": _only_with(",", r"\.")}
+_PROVES_MARK = {".": _only_with(r"\.", ","), ",": _only_with(",", r"\.")}
 
 
 def any_match(text: pa.Array | pa.ChunkedArray, pattern: str) -> bool:
@@ -28,7 +28,7 @@ def any_match(text: pa.Array | pa.ChunkedArray, pattern: str) -> bool:
 
 
 def proven_mark(text: pa.Array | pa.ChunkedArray) -> str | None:
-    counts = {mark: pc.sum(pc.match_substring_regex(text, PROVES_MARK[mark])).as_py() or 0 for mark in ".,"}
+    counts = {mark: pc.sum(pc.match_substring_regex(text, _PROVES_MARK[mark])).as_py() or 0 for mark in ".,"}
     return max(counts, key=lambda mark: counts[mark]) if any(counts.values()) else None
 
 

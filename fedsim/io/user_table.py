@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedsim.errors import InputError, suggest
 from fedsim.io.names import plain_name
-from fedsim.io.numbers import EITHER_MARK, PROVES_MARK, any_match, lenient_numbers, proven_mark
+from fedsim.io.numbers import EITHER_MARK, any_match, lenient_numbers, proven_mark
 from fedsim.io.reading import Reading
 
 MISSING = ("", "null", "none", "n/a", "#n/a", "na", "<na>", "nan", "nat", "\\n", "-")
@@ -125,8 +125,6 @@ class UserTable:
         unclear = pc.match_substring_regex(text, EITHER_MARK)
         if self.decimal_mark == ",":
             return ","
-        if self.decimal_mark == "." and any_match(text, PROVES_MARK["."]):
-            return "."
         if self.decimal_mark == ".":
             unclear = pc.and_(unclear, pc.match_substring(text, ","))
         if (row := pc.index(unclear, True).as_py()) >= 0:

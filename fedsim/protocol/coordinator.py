@@ -229,9 +229,9 @@ class Coordinator(ABC):
             if intake:
                 self._let_go(intake.admits.version, count)
                 self._after_others(intake.admits.window, count - (intake is last))
-        return verdicts, self._after_attempt(
-            tokens[-1], last.admits.window, endings.times[-1]
-        ) if last else []
+        if last is None:
+            return verdicts, []
+        return verdicts, self._after_attempt(tokens[-1], last.admits.window, endings.times[-1])
 
     def _take_updates(
         self, endings: Endings, bodies: list[Body], intakes: list[Any], verdicts: list[Verdict]

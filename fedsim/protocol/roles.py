@@ -56,7 +56,7 @@ def build_device_role(scenario: Scenario, spec: PipelineSpec, deployed: bool = F
 
 
 def longest_update(scenario: Scenario, spec: PipelineSpec) -> int:
-    masked = plan_secure(scenario, spec, False).largest_body if scenario.secure_aggregation.enabled else 0
+    masked = plan_secure(scenario, spec, False).longest_body if scenario.secure_aggregation.enabled else 0
     return max(len(spec.blank_update), masked)
 
 

@@ -10,7 +10,6 @@ from operator import or_
 
 import msgspec
 
-import fedsim.protocol.messages  # noqa: F401  (its messages must exist before the decoder is built)
 from fedsim.protocol.messages import Envelope, Gone, Message
 from fedsim.updates.pipeline import Blank
 from fedsim.world.network.capacities import LARGEST_PUBLISH
@@ -101,7 +100,8 @@ def _cuts(envelope: Envelope) -> Iterator[tuple[bytes, int, int]]:
     header = encode_header(envelope.message)
     length = len(envelope.body)
     size = envelope.frame_size if isinstance(envelope, SomeFrames) else FRAME_BODY
-    version, said = (FORMAT, b"") if size == FRAME_BODY else (SIZED_FORMAT, _SIZE.pack(size))
+    version = FORMAT if size == FRAME_BODY else SIZED_FORMAT
+    said = b"" if version == FORMAT else _SIZE.pack(size)
     for index in envelope.indices if isinstance(envelope, SomeFrames) else range(frame_count(length)):
         start = index * size
         yield (

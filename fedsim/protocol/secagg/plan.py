@@ -24,7 +24,7 @@ class SecurePlan:
     timing_only: bool
 
     @property
-    def largest_body(self) -> int:
+    def longest_body(self) -> int:
         return max(self.ring.packed_size, self.ring.cohort * SEALED)
 
 

@@ -4,26 +4,12 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    ValidationInfo,
-)
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationInfo
 
 from fedsim.scenario.file_keys import Encoding, TimeZone
 from fedsim.scenario.tables import ExistingPath, Table, as_list
-from fedsim.scenario.units import (
-    RATE,
-    Delay,
-    Duration,
-    TimeUnit,
-)
-from fedsim.scenario.world.figures import (
-    FORMATTED,
-    Spread,
-    spread_parser,
-)
+from fedsim.scenario.units import RATE, Delay, Duration, TimeUnit
+from fedsim.scenario.world.figures import FORMATTED, Spread, spread_parser
 
 Measured = Literal["compute", "uplink", "downlink", "round_trip", "memory"]
 

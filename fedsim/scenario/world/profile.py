@@ -4,27 +4,12 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 import numpy as np
-from pydantic import (
-    BeforeValidator,
-    Field,
-    PlainValidator,
-    ValidationError,
-    ValidationInfo,
-    model_validator,
-)
+from pydantic import BeforeValidator, Field, PlainValidator, ValidationError, ValidationInfo, model_validator
 
 from fedsim.clock import SECOND
 from fedsim.scenario.files import builtin_profiles, read_toml
 from fedsim.scenario.tables import Count, Positive, Share, Table, validate
-from fedsim.scenario.units import (
-    FLOP_RATE,
-    TIME,
-    TIME_PER_EXAMPLE,
-    Delay,
-    Duration,
-    Rate,
-    Size,
-)
+from fedsim.scenario.units import FLOP_RATE, TIME, TIME_PER_EXAMPLE, Delay, Duration, Rate, Size
 from fedsim.scenario.world.figures import (
     DIMENSIONS,
     FORMATTED,

@@ -151,9 +151,8 @@ class FirstCheckIns:
         `drawn_until`, so a device's exposure until then says nothing more about it.
         """
         chosen: dict[int, int] = {}
-        sizes = [min(max(count * each, FEWEST_PROPOSALS), MOST_PROPOSALS) for each in PROPOSALS] + [
-            MOST_PROPOSALS
-        ]
+        sizes = [min(max(count * each, FEWEST_PROPOSALS), MOST_PROPOSALS) for each in PROPOSALS]
+        sizes.append(MOST_PROPOSALS)
         for tries, size in enumerate(sizes, 1):
             if len(chosen) == count:
                 break

@@ -85,6 +85,7 @@ def tier_ranges(profile: Profile) -> tuple[list[dict[str, Range]], list[str]]:
     sources = {id(source): source for source in hardware.sources}.values()
     described = {line for source in sources for line in source.reading.lines()}
     notes = [f"Note: {note}" for note in dict.fromkeys(hardware.notes) if note not in described]
-    return ranges, [line for source in sources for line in ("", *describe(source))] + [""] * bool(
-        notes
-    ) + notes
+    lines = [line for source in sources for line in ("", *describe(source))]
+    if notes:
+        lines += ["", *notes]
+    return ranges, lines

@@ -68,7 +68,7 @@ def _best_column(table: TraceTable, used_later: Collection[str]) -> str:
     rivals = [name for name in rivals if name in clear or not _is_unique(table, name)]
     devices = table.codes(best) if rivals else np.zeros(0, np.int32)
     for rival in rivals:
-        # A user may own several devices, but what splits a device's rows may be the device ittable.
+        # A user may own several devices, but what splits a device's rows may be the device itself.
         may_be_coarser = best in table.named(*DEVICE) and rival not in table.named(*DEVICE, *ROW_OR_DEVICE)
         may_be_coarser &= rival in table.named(*USER) or 2 * devices.max() < len(devices)
         is_same = may_be_coarser or table.codes(rival).max() == devices.max()

@@ -113,7 +113,6 @@ def _draw_group(group: Group, count: int, random: np.random.Generator) -> list[t
     rows = np.arange(count)
     intervals = []
     starts = np.zeros(count)
-    is_long = np.ones(count, bool)
     ends = np.where(random.random(count) < group.available, _next_event(group.long_ends, starts, random), 0)
     while len(rows):
         intervals.append((rows, starts, ends))
