@@ -6,7 +6,7 @@ from typer.testing import CliRunner
 
 from fedsim.cli.main import build_app
 from fedsim.errors import InputError
-from fedsim.scenario.world.profile import Capacity
+from fedsim.scenario.world.measurements import Capacity
 from fedsim.world.profiles.capacity_files import read_capacity
 
 FIGURES = {"compute": [1e7, 2e7], "uplink": [1e6, 2e6], "round_trip": [5e6, 6e6]}
@@ -26,6 +26,19 @@ def read(tmp_path):
 def test_a_table_from_pandas(read, orient):
     frame = pd.DataFrame({"compute_ms": [10, 20], "uplink_mbps": [8, 16], "rtt_ms": [5, 6]})
     assert read(frame.to_json(orient=orient), "fleet.json") == FIGURES
+
+
+@pytest.mark.parametrize("name", ["samples_per_s", "samplesPerS", "Training (examples / s)", "it/s"])
+def test_a_throughput_is_not_a_time_per_example(read, name):
+    with pytest.raises(InputError, match="names no clear unit"):
+        read(f"{name},uplink_mbps\n200,8\n", columns={"compute": name})
+    with pytest.raises(InputError, match="is not a unit of compute"):
+        read("compute,uplink_mbps\n200,8\n", units={"compute": name})
+
+
+@pytest.mark.parametrize("name", ["compute/ms", "per_example_ms", "ms_per_sample", "Time (ms/example)"])
+def test_a_time_per_example(read, name):
+    assert read(f"{name},uplink_mbps\n10,8\n", columns={"compute": name})["compute"] == [1e7]
 
 
 def test_encoding(read):
