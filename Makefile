@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
-PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+# The tests already fill the cores, and idle threads of BLAS and OpenMP would spin on them.
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 # Flower pins older versions of some of our libraries, so it gets a folder of its own.
 FLOWER := .venv/flower
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && "$$@"' sh
@@ -12,7 +13,8 @@ UV ?= $(shell command -v uv)
 ifeq ($(UV),)
 INSTALL := $(BIN)/python -m pip install --quiet --no-compile
 else
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python
+# uv does not read pip's settings, which may name a folder with the CPU build of torch.
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python $(addprefix --find-links=,$(PIP_FIND_LINKS))
 endif
 
 .PHONY: run test test-slow test-flower lint docs install install-flower compile
