@@ -2,7 +2,8 @@
 
     python benchmarks/profiles/fit.py CLONES
 
-Spreads are log-normal, fitted by maximum likelihood. Figures are in the program's units.
+Spreads are log-normal, fitted by maximum likelihood, and links end at the fastest test.
+Figures are in the program's units.
 """
 
 import json
@@ -74,6 +75,8 @@ def link(downlinks: pd.Series, joint: pd.DataFrame) -> Figures:
         figures["downlink"] / geometric_mean(joint.downlink), 1
     )
     figures["uplink.sigma"] = figures["downlink.sigma"]
+    figures["downlink.most"] = downlinks.max()
+    figures["uplink.most"] = downlinks.max() * figures["uplink"] / figures["downlink"]
     correlations = np.log(joint).corr()
     figures["correlations.uplink.downlink"] = correlations.uplink.downlink
     if "round_trip" in joint:
@@ -182,13 +185,14 @@ def iot(clones: Clones) -> dict[str, Figures]:
     home = link(wifi, home_links(clones))
     limited = spread("downlink", np.minimum(wifi, MICROCONTROLLER_LIMIT * MBIT))
     uplinks = np.minimum(wifi * home["uplink"] / home["downlink"], MICROCONTROLLER_LIMIT * MBIT)
+    ceilings = {f"{key}.most": MICROCONTROLLER_LIMIT * MBIT for key in ("uplink", "downlink")}
     pi_5 = geometric_mean([320 * 6e9 * macs / seconds for macs, seconds in PI_5_TRAINING])
     cortex_m4 = microcontroller(clones, "CY8CPROTO_062_4343W", "NUCLEO_L4R5ZI")
     cortex_m7 = microcontroller(clones, "NUCLEO_H7A3ZI", "NUCLEO_H7A3ZI_Q")
     round_trip = {"round_trip": geometric_mean(np.array(pings, float)) * 1e6}
     return {
         "linux-wifi": {"compute": pi_5} | home,
-        "mcu-wifi": cortex_m7 | home | limited | spread("uplink", uplinks),
+        "mcu-wifi": cortex_m7 | home | limited | spread("uplink", uplinks) | ceilings,
         "lte-m": cortex_m4 | modem("LTE-M") | NRF9160["lte-m"],
         "nb-iot": cortex_m4 | modem("NB-IoT") | round_trip | NRF9160["nb-iot"],
     }

@@ -1,5 +1,6 @@
 """The figures of a tier, as a file writes them. Every figure that passes is safe to compute with."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -42,21 +43,28 @@ class Spread:
     median: float
     sigma: float
     dimension: Dimension
+    most: float = math.inf
+    """A device that would draw more has this."""
 
     def format(self) -> str | dict[str, Any]:
         median = self.dimension.format(self.median)
-        return {"median": median, "sigma": self.sigma} if self.sigma else median
+        ceiling = {"most": self.dimension.format(self.most)} if self.most < math.inf else {}
+        return {"median": median, "sigma": self.sigma, **ceiling} if self.sigma else median
 
 
 def spread_parser(*dimensions: Dimension, zero: bool = False) -> Callable[[Any], Spread]:
     def parse(value: Any) -> Spread:
         median = value
         sigma = 0.0
+        most = None
         if isinstance(value, dict):
-            if set(value) != {"median", "sigma"}:
-                raise ValueError(f"takes the keys median and sigma, not {', '.join(value)}")
+            if set(value) - {"most"} != {"median", "sigma"}:
+                raise ValueError(
+                    f"takes the keys median and sigma, and optionally most, not {', '.join(value)}"
+                )
             median = value["median"]
             sigma = value["sigma"]
+            most = value.get("most")
             if isinstance(sigma, bool) or not isinstance(sigma, int | float) or not 0 <= sigma <= 3:
                 raise ValueError(f"sigma must be a number from 0 to 3, not {sigma!r}")
         dimension = next((each for each in dimensions if each.accepts(median)), None)
@@ -65,7 +73,10 @@ def spread_parser(*dimensions: Dimension, zero: bool = False) -> Callable[[Any],
                 f"{median!r} should look like {' or '.join(repr(d.example) for d in dimensions)}"
             )
         dimension = dimension or dimensions[0]
-        spread = Spread(dimension.parse(median), float(sigma), dimension)
+        ceiling = math.inf if most is None else dimension.parse(most)
+        spread = Spread(dimension.parse(median), float(sigma), dimension, ceiling)
+        if spread.most < spread.median:
+            raise ValueError(f"most is {most!r}, which is less than the median of {median!r}")
         if spread.median == 0 and not zero:
             raise ValueError(f"{median!r} must be more than zero")
         _check_range(spread.median, dimension, median)

@@ -79,7 +79,8 @@ def tier_ranges(profile: Profile) -> tuple[list[dict[str, Range]], list[str]]:
             if tier in quantity.columns:
                 low, median, high = np.percentile(quantity.columns[tier].values, [10, 50, 90])
             else:
-                low, median, high = quantity.medians[tier] * np.exp(quantity.sigmas[tier] * _NORMAL)
+                spread = quantity.medians[tier] * np.exp(quantity.sigmas[tier] * _NORMAL)
+                low, median, high = np.minimum(spread, quantity.ceilings[tier])
             if 0 < median < np.inf:
                 found[key] = Range(low, median, high, quantity.dimensions[tier], tier in quantity.columns)
     sources = {id(source): source for source in hardware.sources}.values()

@@ -47,6 +47,7 @@ class Quantity:
     draws: Draws
     medians: Floats
     sigmas: Floats
+    ceilings: Floats
     dimensions: list[Dimension]
     columns: dict[int, Column] = field(default_factory=dict)
     mixture: list[tuple[Draws, Floats]] = field(default_factory=list)
@@ -66,6 +67,7 @@ class Quantity:
                 drawn[draws] = draws.normals(devices)
             parts = [weights[tiers] * drawn[draws] for draws, weights in self.mixture]
             values *= np.exp(self.sigmas[tiers] * (sum(parts) if parts else drawn[self.draws]))
+            np.minimum(values, self.ceilings[tiers], out=values)
         for tier, column in self.columns.items():
             members = tiers == tier
             values[members] = column.values[places[members] % len(column.values)]
@@ -81,7 +83,13 @@ class Hardware:
         """By link and tier. They are in the order of that link's column of mean rates."""
         count = len(tiers)
         self.quantities: dict[str, Quantity] = {
-            key: Quantity(Draws(seed, key), np.zeros(count), np.zeros(count), [dimensions[0]] * count)
+            key: Quantity(
+                Draws(seed, key),
+                np.zeros(count),
+                np.zeros(count),
+                np.full(count, np.inf),
+                [dimensions[0]] * count,
+            )
             for key, dimensions in DIMENSIONS.items()
         }
         for index, tier in enumerate(tiers):
@@ -98,6 +106,7 @@ class Hardware:
                 elif isinstance(given, Spread):
                     quantity.medians[index] = given.median
                     quantity.sigmas[index] = given.sigma
+                    quantity.ceilings[index] = given.most
                     quantity.dimensions[index] = given.dimension
                 else:
                     quantity.medians[index] = given

@@ -40,6 +40,22 @@ def test_devices_take_whole_rows_equally_often(text, tmp_path):
     assert "tier measured has no downlink: 30 Mbit/s is assumed" in population.notes
 
 
+def test_a_ceiling_cuts_only_the_tail_of_a_spread(tmp_path):
+    def uplinks(**ceiling):
+        profile = write_profile(tmp_path, {"uplink": {"median": "1 MB/s", "sigma": 1.5, **ceiling}})
+        return np.array([each.uplink for each in populate(profile, 500).traits(np.arange(500), WORK)])
+
+    assert uplinks().max() > 3e6
+    assert uplinks(most="3 MB/s").tolist() == np.minimum(uplinks(), 3e6).tolist()
+    with pytest.raises(InputError, match="less than the median"):
+        uplinks(most="0.5 MB/s")
+
+
+def test_no_built_in_phone_beats_the_fastest_speed_test():
+    traits = populate("phones", 5000).traits(np.arange(5000), WORK)
+    assert max(each.downlink for each in traits) * 8 == pytest.approx(1526.6e6, rel=0.01)
+
+
 def test_a_tier_maps_columns_and_overrides_them(tmp_path):
     (tmp_path / "c.csv").write_text("a,b,compute_ms\n8,1,7\n16,4,7\n")
     capacity = {"path": "c.csv", "columns": {"uplink": "a", "memory": "b"}, "units": {"uplink": "Mbit/s"}}
