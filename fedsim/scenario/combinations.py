@@ -293,8 +293,19 @@ def _check_regions(scenario: Scenario) -> None:
         )
 
 
+def _check_goal(scenario: Scenario) -> None:
+    cohort = scenario.server.cohort
+    if scenario.server.mode == "sync" and cohort > scenario.population.size:
+        raise ValueError(
+            f"server.cohort ({cohort}) is more than population.size ({scenario.population.size})"
+        )
+    if scenario.timing_only and scenario.stop.accuracy is not None:
+        raise ValueError("stop.accuracy needs a real model: a timing-only run has no accuracy")
+
+
 def check_combinations(scenario: Scenario) -> None:
     """Raises ValueError for the first combination that is unsound."""
+    _check_goal(scenario)
     _check_task(scenario)
     _check_local_training(scenario)
     _check_server(scenario)

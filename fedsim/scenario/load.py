@@ -13,6 +13,7 @@ from fedsim.errors import InputError, suggest
 from fedsim.scenario.combinations import check_combinations
 from fedsim.scenario.earlier_defaults import add_format_1_keys
 from fedsim.scenario.files import builtin_scenarios, check_depth, parse_toml, read_toml
+from fedsim.scenario.learning.files import TableFiles
 from fedsim.scenario.passed import PassedObject, passed_objects
 from fedsim.scenario.scenario import Scenario
 from fedsim.scenario.tables import Typed, retype_text, validate
@@ -101,6 +102,9 @@ def load_scenario(
         passed = passed_objects(source)
         values = scenario_values(source)
         values["run"]["broker"] = source.run.broker
+        if isinstance(dataset := source.task.dataset, TableFiles):  # a default must not pass for a choice
+            for role in {"label", "text", "id"} - dataset.model_fields_set:
+                values["task"]["dataset"].pop(role, None)
     elif isinstance(source, Mapping):
         check_depth(source, "")
         values = retype_text(source, Typed)

@@ -1,8 +1,6 @@
 """A whole scenario, as its tables. Make one with `load`, which also runs the checks in `combinations`."""
 
-from typing import Self
-
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from fedsim.scenario.deployment import DeploymentTable
 from fedsim.scenario.learning.evaluation import EvaluationTable
@@ -51,13 +49,3 @@ class Scenario(Table):
     def participation_cap(self) -> int | None:
         caps = (self.population.max_participations, self.privacy.max_participations)
         return min((cap for cap in caps if cap is not None), default=None)
-
-    @model_validator(mode="after")
-    def _check_combination(self) -> Self:
-        if self.server.mode == "sync" and self.server.cohort > self.population.size:
-            raise ValueError(
-                f"server.cohort ({self.server.cohort}) is more than population.size ({self.population.size})"
-            )
-        if self.timing_only and self.stop.accuracy is not None:
-            raise ValueError("stop.accuracy needs a real model: a timing-only run has no accuracy")
-        return self

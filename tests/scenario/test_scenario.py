@@ -2,7 +2,7 @@ import pytest
 import tomli_w
 from hypothesis import given
 from hypothesis import strategies as st
-from support import TIMING
+from support import DIGITS, TIMING
 
 from fedsim import InputError
 from fedsim.scenario.files import builtin_scenarios, read_toml
@@ -118,3 +118,22 @@ def test_a_password_that_breaks_its_url_is_refused_and_not_shown(url):
 def test_bits_are_never_taken_for_bytes(rate):
     with pytest.raises(InputError, match="not a unit"):
         load_scenario(TIMING, {"network.server_ingress": rate})
+
+
+def test_one_quota_of_a_preset_can_be_changed():
+    keys = {"network.broker_limits": "aws-iot", "network.broker_limits.publishes_per_second": 7}
+    limits = load_scenario(TIMING, keys).network.broker_limits
+    assert (limits.throughput, limits.publishes_per_second) == (512 * 1024, 7)
+
+
+def test_a_scenario_that_is_loaded_again_has_not_chosen_its_label(tmp_path):
+    (tmp_path / "t.csv").touch()
+    first = load_scenario(DIGITS, {"task.dataset": {"kind": "table", "path": str(tmp_path / "t.csv")}})
+    assert not load_scenario(first, {"seed": 2}).task.dataset.states("label")
+    assert load_scenario(load_scenario(first, {"task.dataset.label": "label"})).task.dataset.states("label")
+
+
+def test_an_outage_in_a_zone_without_devices_gets_a_note(simulate):
+    outages = [{"start": "1 s", "duration": "1 s", "time_zones": [zone]} for zone in (0, 5)]
+    notes = simulate(TIMING, {"outages": outages}).summary["notes"]
+    assert [note[:24] for note in notes if "Outage" in note] == ["Outage 2 cuts off nobody"]

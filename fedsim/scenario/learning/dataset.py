@@ -53,7 +53,7 @@ class Tabular(Columns):
     """A CSV or Parquet file with one example in each row."""
 
     kind: Literal["table"] = "table"
-    path: ExistingPath = Field(description="The file.")
+    path: ExistingPath = Field(description="The file, or a folder of its parts.")
     user: str | None = Field(None, description="The column that says whose row it is.")
 
 
@@ -99,7 +99,9 @@ class Text(Words, TableFiles):
     path: ExistingPath = Field(description="The file.")
     text: str = Field("text", description="The column with the message.")
     user: str = Field("user", description="The column that says who wrote it.")
-    columns: dict[Literal["text", "user"], str] = Field({}, description="Another way to give those two.")
+    columns: dict[Literal["text", "user"], str] = Field(
+        {}, description="Another way to give `text` and `user`."
+    )
 
 
 class Fsdd(Table):

@@ -81,8 +81,8 @@ class TaskTable(Table):
     examples_per_device: Count | None = Field(
         None,
         le=10**7,
-        description="Default: an equal share of the dataset, and at least 20. By user: the most that a "
-        "device takes of its user's examples.",
+        description="The examples that a device holds. Default: an equal share of the dataset, and at least "
+        "20. By user: the most that a device takes of its user's examples.",
     )
     test_share: Share = Field(
         0.2, gt=0, lt=1, description="The users, or else examples, held out of data that has no test set."

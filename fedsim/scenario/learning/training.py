@@ -57,7 +57,8 @@ class LocalAdam(Table):
 
 class TrainingTable(Table):
     client: Annotated[Plugin | None, Choice()] = Field(
-        None, description="Your own local training: a `fedsim.Client`, as `module:Object`."
+        None,
+        description="Your own local training: a `fedsim.Client` or `fedsim.flower(...)`, as `module:Object`.",
     )
     optimizer: Annotated[LocalSgd | LocalAdam | Plugin, Choice()] = Field(
         LocalSgd(), description="On the device. Your own is a class like torch's, as `module:Object`."

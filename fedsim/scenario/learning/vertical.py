@@ -16,7 +16,9 @@ class Vertical(TableFiles):
     parties: list[ExistingPath] = Field([], max_length=100, description="The other parties' tables.")
     id: str = Field("id", description="The column that identifies a row in every table.")
     label: str = Field("label", description="The holder's column to predict.")
-    columns: dict[Literal["id", "label"], str] = Field({}, description="Another way to give those two.")
+    columns: dict[Literal["id", "label"], str] = Field(
+        {}, description="Another way to give `id` and `label`."
+    )
     features: list[str] | None = Field(
         None, min_length=1, description="The input columns, of whichever table. Default: all others."
     )

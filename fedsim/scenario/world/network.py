@@ -1,6 +1,6 @@
 """The `network` table: the server's links and every connection's settings. Tiers have their own links."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -22,7 +22,9 @@ def _version(value: object) -> object:
     return ("1.3" if value else "none") if isinstance(value, bool) else str(value).lower()
 
 
-def _preset(value: object) -> object:
+def _preset(value: object) -> Any:
+    if isinstance(value, dict) and "kind" in value:  # as `--set` leaves a preset with one quota changed
+        return _preset(str(value["kind"])) | {key: each for key, each in value.items() if key != "kind"}
     if not isinstance(value, str):
         return value
     if (name := value.strip().lower()) not in BROKER_PRESETS:
@@ -33,8 +35,10 @@ def _preset(value: object) -> object:
 class BrokerLimits(Table):
     """What a managed broker allows one connection in each direction."""
 
-    throughput: Rate | None = Field(None, description="Default: unlimited.")
-    publishes_per_second: Positive | None = Field(None, ge=1e-3, description="Default: unlimited.")
+    throughput: Rate | None = Field(None, description="For one connection, each way. Default: unlimited.")
+    publishes_per_second: Positive | None = Field(
+        None, ge=1e-3, description="For one connection, each way. Default: unlimited."
+    )
 
     @model_validator(mode="after")
     def _check_some(self) -> Self:

@@ -152,7 +152,7 @@ class Speedup(Table):
 
     uplink: Positive = Field(1, ge=1e-6, le=1e6, description="Multiplies the rate.")
     downlink: Positive = Field(1, ge=1e-6, le=1e6, description="Multiplies the rate.")
-    compute: Positive = Field(1, ge=1e-6, le=1e6, description="Divides the time per example.")
+    compute: Positive = Field(1, ge=1e-6, le=1e6, description="Divides the time per example, and `startup`.")
     round_trip: Positive = Field(1, ge=1e-6, le=1e6, description="Divides the round trip.")
     cell: Positive = Field(1, ge=1e-6, le=1e6, description="Multiplies the rates of each cell.")
 

@@ -28,7 +28,7 @@ from fedsim.world.population.attackers import Attackers
 from fedsim.world.population.availability import DutyCycled, TimeZones, build_availability, random_cycle
 from fedsim.world.population.wakings import Shuffle, Wakings
 from fedsim.world.profiles.hardware import Hardware
-from fedsim.world.profiles.warnings import rare_check_ins, unscaled_compute
+from fedsim.world.profiles.warnings import outages_of_nobody, rare_check_ins, unscaled_compute
 from fedsim.world.traces.intervals import Ints
 from fedsim.world.workload import Workload
 
@@ -59,6 +59,7 @@ class Population:
         if any(map(random_cycle, self.tiers)):
             self.availability = DutyCycled(self.availability, self.tiers, self.tier_of, seed)
         self.attackers = Attackers(scenario)
+        self._empty_outages = outages_of_nobody(scenario.outages, table.time_zones)
         self.check_in_interval = table.check_in_interval
         self.speedup = table.speedup
         self.left_out = 0
@@ -119,7 +120,11 @@ class Population:
     def warnings(self) -> list[str]:
         """Of figures that a simulation will take otherwise than they were probably meant."""
         unscaled = [self.tiers[number].name for number in np.flatnonzero(~self.scales_with_model)]
-        return rare_check_ins(self.tiers, self.check_in_interval) + unscaled_compute(unscaled)
+        return [
+            *rare_check_ins(self.tiers, self.check_in_interval),
+            *unscaled_compute(unscaled),
+            *self._empty_outages,
+        ]
 
     def check_memory(self, workload: Workload) -> None:
         """Count the devices that cannot hold the model, and refuse a population of such devices alone."""

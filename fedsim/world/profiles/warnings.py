@@ -2,6 +2,7 @@
 
 from fedsim.clock import SECOND, format_seconds
 from fedsim.scenario.units import TIME
+from fedsim.scenario.world.outage import Outage
 from fedsim.scenario.world.profile import Tier
 
 RARE_CHECK_INS = 0.5
@@ -32,4 +33,12 @@ def unscaled_compute(names: list[str]) -> list[str]:
     return [
         f"Training time ignores the model in {'tiers' if names[1:] else 'tier'} {listed}: compute is a time "
         "per example, and no compute_model says on which model it was measured."
+    ]
+
+
+def outages_of_nobody(outages: list[Outage], time_zones: list[int]) -> list[str]:
+    return [
+        f"Outage {number} cuts off nobody: none of its time_zones is in population.time_zones."
+        for number, outage in enumerate(outages, 1)
+        if outage.time_zones and not set(outage.time_zones) & set(time_zones)
     ]
