@@ -26,7 +26,7 @@ from fedsim.runtime.sim.run import simulate
 from fedsim.scenario.learning.task import SizeOnly
 from fedsim.scenario.load import load_scenario
 from fedsim.scenario.scenario import Scenario
-from fedsim.studies.replay import timing_setup
+from fedsim.studies.replay import Lengths, set_lengths, timing_setup, with_stop
 
 ENOUGH_UPDATES = 250_000
 MOST_UPDATES = 2_500_000
@@ -106,13 +106,13 @@ def _curves(run: Run) -> tuple[Curve, Curve, Curve]:
     )
 
 
-def _extended(run: Run, period: float) -> tuple[float, int, float, float]:
+def _extended(run: Run, setup: Setup, period: float) -> tuple[float, int, float, float]:
     """The whole run's seconds and rounds, and by what its attempts and its refusals multiply."""
     end = run.summary["virtual_seconds"]
     # Without a period, the first quarter is left out as the start-up.
     repetition = _Repetition(end % period if 0 < period <= end else end / 4, end)
     rounds, *others = _curves(run)
-    stop = run.scenario.stop
+    stop = setup.scenario.stop
     limit = (stop.virtual_time or math.inf) / SECOND
     seconds = min(repetition.time_of(stop.rounds, rounds) if stop.rounds else math.inf, limit)
     count = int(repetition.amount_by(seconds, rounds) + 1e-6)
@@ -162,7 +162,9 @@ def _mean_device(run: Run, setup: Setup) -> dict[str, float | None]:
 def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> dict[str, Any]:
     summary = run.summary
     seconds, rounds, attempts, refusals = (
-        _extended(run, shortening.period) if is_cut else (summary["virtual_seconds"], summary["rounds"], 1, 1)
+        _extended(run, setup, shortening.period)
+        if is_cut
+        else (summary["virtual_seconds"], summary["rounds"], 1, 1)
     )
     refused = summary["turned_away"]
     return {
@@ -189,12 +191,21 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
     }
 
 
-def forecast(original: Scenario, sizes: TimingOnly | None) -> dict[str, Any]:
-    """`sizes` come from `sizes_of`. A score cannot end this run, since nothing is trained."""
-    stop = original.stop.model_dump(mode="json", include={"rounds", "virtual_time"}, exclude_none=True)
-    keys = {"stop": stop or {"rounds": ROUNDS_WITHOUT_END}, "run.broker": "memory", "run.cluster": None}
-    scenario = load_scenario(original, keys | {"report.enabled": False})
+def forecast(
+    original: Scenario, sizes: TimingOnly | None, rounds: int | None = None, lengths: Lengths = (None, None)
+) -> dict[str, Any]:
+    """`sizes` come from `sizes_of`, and `rounds` replace the scenario's stop.
+
+    A score cannot end this run, since nothing is trained.
+    """
+    scenario = load_scenario(original, {"run.broker": "memory", "run.cluster": None, "report.enabled": False})
     setup = timing_setup(scenario, sizes) if sizes else set_up(scenario)
+    set_lengths(setup, lengths)
+    stop = scenario.stop
+    if rounds or not (stop.rounds or stop.virtual_time):
+        setup = with_stop(setup, rounds or ROUNDS_WITHOUT_END)
+    else:
+        setup = with_stop(setup, stop.rounds, stop.virtual_time)
     shortening = _Shortening(setup)
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(Path(folder), scenario, setup.population, [shortening], setup.describe)

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from threading import Event
 from typing import Any
@@ -24,7 +24,8 @@ from fedsim.updates.pipeline import Blank
 from fedsim.world.population.population import Population
 from fedsim.world.workload import Workload
 
-_ENDLESS = {"stop": {"rounds": 2**62}, "run.broker": "memory"}
+Lengths = tuple[int | None, int | None]
+"""Of the update and of the model, where they replace those that the codecs give."""
 
 
 @dataclass
@@ -34,9 +35,6 @@ class Timing:
     walls: list[float] = field(default_factory=list)
     updates: int = 0
     attempts: int = 0
-    status: str | None = None
-    """Set if the scenario ended by itself."""
-    starved_because: str | None = None
 
     def add(self, closed: ClosedRound, wall: float) -> None:
         self.ends.append(closed.ended / SECOND)
@@ -71,9 +69,6 @@ async def _time(
             return timing
         if simulation.status == "interrupted" and time.perf_counter() < started + seconds[1]:
             raise KeyboardInterrupt
-        timing.status = simulation.status
-        if timing.status == "starved":
-            timing.starved_because = simulation.starvation.cause()
         await simulation.stop()
     return timing
 
@@ -91,6 +86,21 @@ def timing_setup(scenario: Scenario, learning: TimingOnly) -> Setup:
     return Setup(scenario, population, learning, workload, spec)
 
 
+def set_lengths(setup: Setup, lengths: Lengths) -> None:
+    update, model = lengths
+    if update:
+        setup.pipeline_spec.blank_update = Blank(update)
+    if model:
+        setup.pipeline_spec.blank_model = Blank(model)
+
+
+def with_stop(setup: Setup, rounds: int | None, virtual_time: int | None = None) -> Setup:
+    """Only the end moves. Privacy's noise and the scenario's checks go by the stop that the user gave."""
+    scenario = setup.scenario
+    stop = type(scenario.stop).model_construct(rounds=rounds, virtual_time=virtual_time)
+    return replace(setup, scenario=scenario.model_copy(update={"stop": stop}))
+
+
 def trial(setup: Setup, rounds: int, enough_seconds: float, most_seconds: float) -> Timing:
     """The first rounds with their training and their broker, for their wall time."""
     return run_until_interrupted(partial(_time, setup, rounds, math.inf, (enough_seconds, most_seconds)))
@@ -101,16 +111,10 @@ def replay(
     overrides: Mapping[str, Any],
     rounds: int,
     most_attempts: int,
-    lengths: tuple[int | None, int | None] = (None, None),
+    lengths: Lengths = (None, None),
 ) -> Timing:
-    """It has fewer `rounds` if it starves or uses up `most_attempts`.
-
-    `lengths` replace those that the codecs give to the update and the model.
-    """
-    scenario = load_scenario(original.scenario, {**_ENDLESS, **overrides})
-    setup = timing_setup(scenario, TimingOnly.like(original.learning))
-    if lengths[0]:
-        setup.pipeline_spec.blank_update = Blank(lengths[0])
-    if lengths[1]:
-        setup.pipeline_spec.blank_model = Blank(lengths[1])
+    """It has fewer `rounds` if it starves or uses up `most_attempts`."""
+    scenario = load_scenario(original.scenario, {"run.broker": "memory", **overrides})
+    setup = with_stop(timing_setup(scenario, TimingOnly.like(original.learning)), rounds)
+    set_lengths(setup, lengths)
     return run_until_interrupted(partial(_time, setup, rounds, most_attempts, (math.inf, math.inf)))

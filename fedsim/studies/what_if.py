@@ -17,7 +17,7 @@ from fedsim.runtime.setup import Setup
 from fedsim.scenario.load import load_scenario
 from fedsim.studies.changes import Change, changes_for
 from fedsim.studies.forecast import forecast, sizes_of
-from fedsim.studies.replay import Timing, replay
+from fedsim.studies.replay import Lengths, Timing, replay
 
 WHOLE_ATTEMPTS = 100_000
 """The report replays a run of up to so many attempts whole, with every change.
@@ -36,7 +36,7 @@ def _attempts_by_round(run: Run) -> np.ndarray:
     return np.cumsum(counts[1:])
 
 
-def _lengths(run: Run, setup: Setup, change: Change | None) -> tuple[int | None, int | None]:
+def _lengths(run: Run, setup: Setup, change: Change | None) -> Lengths:
     """Where a size depends on the data, the run's mean stands for it."""
     spec = setup.pipeline_spec
     totals = run.traffic.by_outcome
@@ -65,8 +65,8 @@ def _cost(run: Run, setup: Setup, change: Change) -> float | None:
     """Of the same rounds with the change. None without prices, or where no key makes the change."""
     if not (run.summary.get("cost", {}).get("total") and change.overrides and run.summary["rounds"]):
         return None
-    scenario = load_scenario(setup.scenario, change.overrides | {"stop": {"rounds": run.summary["rounds"]}})
-    figures = forecast(scenario, sizes_of(setup))
+    scenario = load_scenario(setup.scenario, change.overrides)
+    figures = forecast(scenario, sizes_of(setup), run.summary["rounds"], _lengths(run, setup, change))
     return figures["cost"]["total"] if figures["status"] == "finished" else None
 
 

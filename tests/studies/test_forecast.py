@@ -70,3 +70,13 @@ def test_a_fleet_of_nights_is_forecast_from_any_hour(simulate, hour):
         SHARED / "scenarios/planned/nights.toml", {"population.availability.start_hour": hour}
     )
     assert_near_the_run(forecast(scenario, sizes_of(set_up(scenario))), simulate(scenario).summary)
+
+
+def test_a_run_that_only_a_score_ends_is_not_checked_as_a_short_one(monkeypatch):
+    """Error feedback is refused where the rounds are too few for devices to return."""
+    monkeypatch.setattr(module, "ROUNDS_WITHOUT_END", 2)
+    compression = {"uplink": {"kind": "top_k", "share": 0.1}, "error_feedback": True}
+    scenario = load_scenario(
+        DIGITS, {"compression": compression, "population.size": 10**5, "stop": {"accuracy": 0.9}}
+    )
+    assert forecast(scenario, sizes_of(set_up(scenario)))["rounds"] == 2

@@ -5,6 +5,7 @@ from support import DIGITS, TIMING, write_profile
 from fedsim.results.analysis.advice import FLEET_CHANGES, recommended
 from fedsim.scenario.load import parse_overrides
 from fedsim.studies import what_if as module
+from fedsim.studies.changes import Change
 from fedsim.studies.report import set_up_again, what_if
 from fedsim.studies.what_if import brief_what_if
 
@@ -187,3 +188,19 @@ def test_a_change_that_the_scenario_refuses_is_named_with_the_reason(simulate, c
     status, output, _ = cli("whatif", run.folder)
     assert status == 0 and "over_selection" not in set(run.what_if.name)
     assert "Not replayed: over-select 1.3 times the cohort (server.algorithm: scaffold" in output
+
+
+def test_a_replay_is_checked_by_the_runs_own_rounds(simulate, monkeypatch):
+    """The residuals of one round's devices fit, and those of all devices would not."""
+    monkeypatch.setattr("fedsim.updates.compression.assembly.MAX_RESIDUAL_BYTES", 10**5)
+    compression = {"uplink": {"kind": "top_k", "share": 0.1}, "error_feedback": True}
+    run = simulate(DIGITS, {"compression": compression, "stop.rounds": 1})
+    assert module.replay(set_up_again(run), {}, 1, 1000).ends == list(run.rounds.virtual_seconds)
+
+
+def test_a_change_that_sends_the_same_entropy_coded_bytes_costs_the_same(simulate):
+    keys = {"compression.uplink": [{"kind": "quantize", "bits": 4}, "entropy"], "prices.ingress_per_gb": 1}
+    run = simulate(DIGITS, keys | {"stop.rounds": 1})
+    change = Change("compute", "", (), {"population.speedup.compute": 2})
+    cost = module._cost(run, set_up_again(run), change)
+    assert cost == pytest.approx(run.summary["cost"]["total"], rel=0.03)
