@@ -12,7 +12,7 @@ from fedsim.results.trackers import build_trackers
 from fedsim.runtime.setup import Setup
 from fedsim.scenario.run import BROKERS
 from fedsim.scenario.scenario import Scenario
-from fedsim.studies.forecast import forecast, sizes_of
+from fedsim.studies.forecast import forecast, has_unpriced_cdn, sizes_of
 from fedsim.studies.replay import trial
 from fedsim.updates.privacy.mechanisms import Privacy
 
@@ -57,7 +57,7 @@ def contradictions(scenario: Scenario, figures: dict[str, Any]) -> Iterator[str]
         yield "server.deadline is longer than deployment.longest_attempt, after which real devices give up."
     if scenario.network.cdn is None and scenario.prices.cdn_per_gb:
         yield "prices.cdn_per_gb has no effect without network.cdn."
-    if scenario.network.cdn and scenario.prices.egress_per_gb and scenario.prices.cdn_per_gb is None:
+    if has_unpriced_cdn(scenario):
         yield "Downloads come from network.cdn, which has no price: set prices.cdn_per_gb."
 
 

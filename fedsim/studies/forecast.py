@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from fedsim.clock import SECOND
+from fedsim.results.analysis.bill import rates
 from fedsim.results.analysis.devices.day import device_day
 from fedsim.results.callbacks import Callback, Round, StopRun
 from fedsim.results.recorder import Recorder
@@ -46,6 +47,13 @@ def sizes_of(setup: Setup) -> TimingOnly | None:
     if isinstance(setup.scenario.task.model, SizeOnly):
         return None
     return TimingOnly.like(setup.learning, min(setup.population.size, _COUNTED_DEVICES))
+
+
+def has_unpriced_cdn(scenario: Scenario) -> bool:
+    """Whether its downloads would seem free, although egress has a price."""
+    rate = rates(scenario)
+    is_unpriced = scenario.prices.cdn_per_gb is None and not rate["cdn"]
+    return scenario.network.cdn is not None and rate["egress"] > 0 and is_unpriced
 
 
 def _may_drift(setup: Setup) -> bool:

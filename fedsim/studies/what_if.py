@@ -16,7 +16,7 @@ from fedsim.results.saved_run import Run
 from fedsim.runtime.setup import Setup
 from fedsim.scenario.load import load_scenario
 from fedsim.studies.changes import Change, changes_for
-from fedsim.studies.forecast import forecast, sizes_of
+from fedsim.studies.forecast import forecast, has_unpriced_cdn, sizes_of
 from fedsim.studies.replay import Lengths, Timing, replay
 
 WHOLE_ATTEMPTS = 100_000
@@ -62,10 +62,12 @@ def _whole_run(changed: Timing, baseline: Timing, actual: np.ndarray) -> float:
 
 
 def _cost(run: Run, setup: Setup, change: Change) -> float | None:
-    """Of the same rounds with the change. None without prices, or where no key makes the change."""
+    """Of the same rounds with the change. None without its prices, or where no key makes the change."""
     if not (run.summary.get("cost", {}).get("total") and change.overrides and run.summary["rounds"]):
         return None
     scenario = load_scenario(setup.scenario, change.overrides)
+    if has_unpriced_cdn(scenario) and not has_unpriced_cdn(setup.scenario):
+        return None
     figures = forecast(scenario, sizes_of(setup), run.summary["rounds"], _lengths(run, setup, change))
     return figures["cost"]["total"] if figures["status"] == "finished" else None
 

@@ -204,3 +204,11 @@ def test_a_change_that_sends_the_same_entropy_coded_bytes_costs_the_same(simulat
     change = Change("compute", "", (), {"population.speedup.compute": 2})
     cost = module._cost(run, set_up_again(run), change)
     assert cost == pytest.approx(run.summary["cost"]["total"], rel=0.03)
+
+
+def test_a_cdn_without_a_price_is_not_shown_as_free(simulate):
+    run = simulate(TIMING, {"prices.egress_per_gb": 1, "stop.rounds": 1})
+    setup = set_up_again(run)
+    assert module._cost(run, setup, Change("cdn", "", (), {"network.cdn": {}})) is None
+    priced = Change("cdn", "", (), {"network.cdn": {}, "prices.cdn_per_gb": 1})
+    assert module._cost(run, setup, priced) > 0.9 * run.summary["cost"]["total"]
