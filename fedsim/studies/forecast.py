@@ -5,6 +5,7 @@ A short run is simulated whole. Of a long one, whole periods of the availability
 
 import math
 import tempfile
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -28,6 +29,7 @@ from fedsim.scenario.learning.task import SizeOnly
 from fedsim.scenario.load import load_scenario
 from fedsim.scenario.scenario import Scenario
 from fedsim.studies.replay import Lengths, set_lengths, timing_setup, with_stop
+from fedsim.updates.privacy.mechanisms import Privacy
 
 ENOUGH_UPDATES = 250_000
 MOST_UPDATES = 2_500_000
@@ -114,6 +116,15 @@ def _curves(run: Run) -> tuple[Curve, Curve, Curve]:
     )
 
 
+def _rounds_within_budget(setup: Setup, rounds: int) -> int:
+    """So many, unless `privacy.epsilon` ends the run sooner."""
+    budget = setup.scenario.privacy.epsilon
+    for stage in setup.pipeline_spec.stages:
+        if budget is not None and isinstance(stage, Privacy):
+            return bisect_right(range(1, rounds + 1), budget, key=stage.epsilon)
+    return rounds
+
+
 def _extended(run: Run, setup: Setup, period: float) -> tuple[float, int, float, float]:
     """The whole run's seconds and rounds, and by what its attempts and its refusals multiply."""
     end = run.summary["virtual_seconds"]
@@ -124,6 +135,9 @@ def _extended(run: Run, setup: Setup, period: float) -> tuple[float, int, float,
     limit = (stop.virtual_time or math.inf) / SECOND
     seconds = min(repetition.time_of(stop.rounds, rounds) if stop.rounds else math.inf, limit)
     count = int(repetition.amount_by(seconds, rounds) + 1e-6)
+    if (affordable := _rounds_within_budget(setup, count)) < count:
+        count = affordable
+        seconds = repetition.time_of(count, rounds)
     attempts, refusals = (repetition.amount_by(seconds, each) / (each[1][-1] or 1) for each in others)
     return seconds, count, attempts, refusals
 

@@ -80,3 +80,15 @@ def test_a_run_that_only_a_score_ends_is_not_checked_as_a_short_one(monkeypatch)
         DIGITS, {"compression": compression, "population.size": 10**5, "stop": {"accuracy": 0.9}}
     )
     assert forecast(scenario, sizes_of(set_up(scenario)))["rounds"] == 2
+
+
+def test_a_forecast_ends_where_the_privacy_budget_does(simulate, monkeypatch):
+    monkeypatch.setattr(module, "MOST_UPDATES", 1000)
+    privacy = {"clip": 1, "noise_multiplier": 8, "epsilon": 4}
+    scenario = load_scenario(TIMING | PRICES, {"privacy": privacy, "stop.rounds": 1000})
+    figures = forecast(scenario, None)
+    summary = simulate(scenario).summary
+    assert not figures["simulated"]["whole"]
+    assert (figures["rounds"], figures["attempts"]) == pytest.approx(
+        (summary["rounds"], summary["attempts"]), rel=0.01
+    )
