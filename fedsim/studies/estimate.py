@@ -67,7 +67,10 @@ def _warnings(scenario: Scenario, figures: dict[str, Any]) -> Iterator[str]:
     if figures["upload_bytes"] * scenario.server.places > scenario.deployment.upload_memory:
         yield "The uploads in flight may need more than deployment.upload_memory, and would then wait."
     if simulated["may_drift"]:
-        yield "Later outages, and devices or budgets that run out, are not in these figures."
+        yield (
+            "Later outages, devices or budgets that run out, and the time that returning devices save on a "
+            "frozen base are not in these figures."
+        )
     if not simulated["whole"] and simulated["virtual_seconds"] < (simulated["period_seconds"] or 0):
         yield "Less than one period of the availability was simulated, and the pace may differ later."
     if figures["status"] == "starved":

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from fedsim.clock import SECOND
-from fedsim.results.analysis.bill import rates
+from fedsim.results.analysis.bill import UNITS, rates
 from fedsim.results.analysis.devices.day import device_day
 from fedsim.results.callbacks import Callback, Round, StopRun
 from fedsim.results.recorder import Recorder
@@ -62,7 +62,8 @@ def _may_drift(setup: Setup) -> bool:
     """Whether a later day may differ from the first."""
     scenario = setup.scenario
     runs_out = any(tier.runs_flat or tier.data_cap for tier in setup.population.tiers)
-    return bool(scenario.outages or scenario.participation_cap or scenario.population.rest or runs_out)
+    remembers = scenario.participation_cap or scenario.population.rest or setup.workload.base_bytes
+    return bool(scenario.outages or remembers or runs_out)
 
 
 class _Shortening(Callback):
@@ -142,12 +143,37 @@ def _extended(run: Run, setup: Setup, period: float) -> tuple[float, int, float,
     return seconds, count, attempts, refusals
 
 
-def _scaled_bill(cost: dict[str, Any], factors: dict[str, float]) -> dict[str, Any]:
-    items = {
-        part: {item: amount * factor for item, amount in cost["items"][part].items()}
-        for part, factor in factors.items()
+def _later_devices(run: Run, factor: float) -> float:
+    """How many devices `factor` times the attempts would meet, if they go on returning as often."""
+    from scipy.optimize import brentq
+    from scipy.special import exprel
+
+    met = run.summary["distinct_devices"]
+    # With x attempts for each device that there is, the share (1 - exp(-x)) / x of them meet a new one.
+    new_share = met / run.summary["attempts"]
+    each = brentq(lambda each: exprel(-each) - new_share, 0, 2 / new_share)
+    return min(met * factor * exprel(-each * factor) / new_share, run.scenario.population.size)
+
+
+def _download_factor(run: Run, setup: Setup, factor: float) -> float:
+    """By what the bytes down multiply, if the attempts do by `factor`. A device gets the frozen base once."""
+    base = setup.workload.base_bytes
+    if not base or factor == 1:
+        return factor
+    returning = factor * run.summary["distinct_devices"] - _later_devices(run, factor)
+    return factor - returning * base / run.summary["bytes_down"]
+
+
+def _scaled_bill(cost: dict[str, Any], attempts: float, downloads: float, refusals: float) -> dict[str, Any]:
+    factors = {
+        "attempts": dict.fromkeys(UNITS, attempts) | dict.fromkeys(("egress", "cdn", "messages"), downloads),
+        "turned_away": dict.fromkeys(UNITS, refusals),
     }
-    parts = {part: cost[part] * factor for part, factor in factors.items()}
+    items = {
+        part: {item: amount * factors[part][item] for item, amount in amounts.items()}
+        for part, amounts in cost["items"].items()
+    }
+    parts = {part: float(sum(amounts.values())) for part, amounts in items.items()}
     return {"total": sum(parts.values()), **parts, "items": items}
 
 
@@ -188,6 +214,7 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
         if is_cut
         else (summary["virtual_seconds"], summary["rounds"], 1, 1)
     )
+    downloads = _download_factor(run, setup, attempts)
     refused = summary["turned_away"]
     return {
         "status": summary["status"],
@@ -195,10 +222,10 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
         "rounds": rounds,
         "virtual_seconds": seconds,
         "attempts": round(summary["attempts"] * attempts),
-        "bytes": round((summary["bytes_up"] + summary["bytes_down"]) * attempts),
+        "bytes": round(summary["bytes_up"] * attempts + summary["bytes_down"] * downloads),
         "turned_away": round(refused["check_ins"] * refusals),
         "turned_away_bytes": round((refused["bytes_up"] + refused["bytes_down"]) * refusals),
-        "cost": _scaled_bill(summary["cost"], {"attempts": attempts, "turned_away": refusals}),
+        "cost": _scaled_bill(summary["cost"], attempts, downloads, refusals),
         "bottleneck": summary["bottleneck"],
         **_peaks(run),
         **_mean_device(run, setup),

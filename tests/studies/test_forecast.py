@@ -92,3 +92,12 @@ def test_a_forecast_ends_where_the_privacy_budget_does(simulate, monkeypatch):
     assert (figures["rounds"], figures["attempts"]) == pytest.approx(
         (summary["rounds"], summary["attempts"]), rel=0.01
     )
+
+
+def test_a_device_downloads_the_frozen_base_only_once(monkeypatch):
+    """30,000 attempts meet all 1,000 devices. The rest is 100 kB each way."""
+    monkeypatch.setattr(module, "MOST_UPDATES", 2000)
+    keys = {"task.model.frozen": "20 MB", "task.download_frozen": True, "prices.egress_per_gb": 1}
+    figures = forecast(load_scenario(TIMING, keys | {"server.cohort": 100, "stop.rounds": 300}), None)
+    assert not figures["simulated"]["whole"]
+    assert (figures["bytes"] / 1e9, figures["cost"]["total"]) == pytest.approx((26, 23), rel=0.1)

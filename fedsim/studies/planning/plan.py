@@ -136,7 +136,10 @@ def _notes(scenario: Scenario, design: _Design, forecasts: list[dict[str, Any]])
         yield "The rounds come from one training run. Runs with other seeds would show their spread."
     finished = [each for each in forecasts if each["status"] == "finished"]
     if any(each["simulated"]["may_drift"] for each in finished):
-        yield "Samples were extended from their first days, without later outages or devices that run out."
+        yield (
+            "Samples were extended from their first days, without later outages, devices that run out, or "
+            "the time that returning devices save on a frozen base."
+        )
     if finished:
         yield from contradictions(
             scenario, sorted(finished, key=lambda each: each["peak_check_ins"])[len(finished) // 2]
