@@ -4,6 +4,7 @@ The trial starts as a run does, so a scenario gets an estimate only if its run w
 """
 
 from collections.abc import Iterator
+from copy import copy
 from dataclasses import replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from fedsim.scenario.scenario import Scenario
 from fedsim.studies.forecast import forecast, has_unpriced_cdn, sizes_of
 from fedsim.studies.replay import trial
 from fedsim.updates.privacy.mechanisms import Privacy
+from fedsim.updates.stage import Stage
 
 TRIAL_SECONDS = (2, 15)
 """The trial stops at the first round after the shorter time, or else at the longer."""
@@ -80,15 +82,12 @@ def _warnings(scenario: Scenario, figures: dict[str, Any]) -> Iterator[str]:
         yield f"No round is completed in {counted(figures['attempts'], 'attempt')}."
 
 
-def _notes_after(setup: Setup, rounds: int) -> list[str]:
+def _after(stage: Stage, rounds: int) -> Stage:
     """Privacy's note tells what so many rounds spend."""
-    stages = [stage for stage in setup.pipeline_spec.stages if isinstance(stage, Privacy)]
-    for stage in stages:
+    if isinstance(stage, Privacy):
+        stage = copy(stage)
         stage.rounds = rounds
-    notes = setup.notes()
-    for stage in stages:
-        stage.rounds = 0
-    return notes
+    return stage
 
 
 def estimate(setup: Setup) -> dict[str, Any]:
@@ -98,7 +97,8 @@ def estimate(setup: Setup) -> dict[str, Any]:
     build_trackers(scenario)  # refuses one that is not installed
     sizes = {"download_bytes": len(spec.blank_model), "upload_bytes": len(spec.blank_update)}
     figures = forecast(scenario, sizes_of(setup)) | sizes
-    notes = _notes_after(setup, figures["rounds"])
+    stages = [_after(stage, figures["rounds"]) for stage in spec.stages]
+    notes = replace(setup, pipeline_spec=replace(spec, stages=stages)).notes()
     figures["wall_seconds"] = _wall_seconds(setup, figures["rounds"])
     return figures | {"notes": notes, "warnings": list(_warnings(scenario, figures))}
 
