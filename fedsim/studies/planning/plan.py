@@ -124,7 +124,9 @@ def _check_request(
         )
 
 
-def _notes(scenario: Scenario, design: _Design, forecasts: list[dict[str, Any]]) -> Iterator[str]:
+def _notes(
+    scenario: Scenario, design: _Design, learning_keys: list[str], forecasts: list[dict[str, Any]]
+) -> Iterator[str]:
     """About the best setting."""
     if not design.figures:
         yield "The profile has no `ranges`, so its figures are taken as certain."
@@ -132,7 +134,7 @@ def _notes(scenario: Scenario, design: _Design, forecasts: list[dict[str, Any]])
         yield "Nothing was trained, so no score ends a sample. Training runs would tell the rounds to one."
     if design.training and not design.training.covers(scenario, ["server.cohort"]):
         yield "No training run has this server.cohort, and the rounds to the target depend on it."
-    if design.training and len(design.training.rounds_for(scenario, []).seen) == 1:
+    if design.training and len(design.training.rounds_for(scenario, learning_keys).seen) == 1:
         yield "The rounds come from one training run. Runs with other seeds would show their spread."
     finished = [each for each in forecasts if each["status"] == "finished"]
     if any(each["simulated"]["may_drift"] for each in finished):
@@ -230,7 +232,7 @@ def plan(
             "within_seconds": limit,
             "expense": expense,
             "goal": trained and trained.goal,
-            "notes": list(_notes(scenarios[best], design, results[best])),
+            "notes": list(_notes(scenarios[best], design, learning_keys, results[best])),
         }
         write_json(folder / "plan.json", summary)
         write_plan_page(folder, summary, statistics.values_of(results[best], "virtual_seconds"))
