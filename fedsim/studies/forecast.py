@@ -155,20 +155,27 @@ def _later_devices(run: Run, factor: float) -> float:
     return min(met * factor * exprel(-each * factor) / new_share, run.scenario.population.size)
 
 
-def _download_factor(run: Run, setup: Setup, factor: float) -> float:
-    """By what the bytes down multiply, if the attempts do by `factor`. A device gets the frozen base once."""
-    base = setup.workload.base_bytes
-    if not base or factor == 1:
+def _growth(run: Run, setup: Setup, column: str, factor: float) -> float:
+    """By what a column's sum multiplies, if the attempts do by `factor`. A device gets a frozen base once."""
+    if not setup.workload.base_bytes or factor == 1:
         return factor
-    returning = factor * run.summary["distinct_devices"] - _later_devices(run, factor)
-    return factor - returning * base / run.summary["bytes_down"]
+    total = 0.0
+    without_base = 0.0
+    count = 0
+    for attempts in run.attempt_batches(column, "payload_down"):
+        is_returning = attempts["payload_down"] <= len(setup.pipeline_spec.blank_model)
+        total += float(attempts[column].sum())
+        without_base += float(attempts[column][is_returning].sum())
+        count += int(is_returning.sum())
+    recurring = without_base / max(count, 1) * run.summary["attempts"] / total
+    return (
+        recurring * factor + (1 - recurring) * _later_devices(run, factor) / run.summary["distinct_devices"]
+    )
 
 
-def _scaled_bill(cost: dict[str, Any], attempts: float, downloads: float, refusals: float) -> dict[str, Any]:
-    factors = {
-        "attempts": dict.fromkeys(UNITS, attempts) | dict.fromkeys(("egress", "cdn", "messages"), downloads),
-        "turned_away": dict.fromkeys(UNITS, refusals),
-    }
+def _scaled_bill(cost: dict[str, Any], attempts: dict[str, float], refusals: float) -> dict[str, Any]:
+    """`attempts` has a factor for each item."""
+    factors = {"attempts": attempts, "turned_away": dict.fromkeys(UNITS, refusals)}
     items = {
         part: {item: amount * factors[part][item] for item, amount in amounts.items()}
         for part, amounts in cost["items"].items()
@@ -214,7 +221,9 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
         if is_cut
         else (summary["virtual_seconds"], summary["rounds"], 1, 1)
     )
-    downloads = _download_factor(run, setup, attempts)
+    downloads = _growth(run, setup, "bytes_down", attempts)
+    messages = _growth(run, setup, "messages", attempts)
+    factors = dict.fromkeys(UNITS, attempts) | {"egress": downloads, "cdn": downloads, "messages": messages}
     refused = summary["turned_away"]
     return {
         "status": summary["status"],
@@ -225,7 +234,7 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
         "bytes": round(summary["bytes_up"] * attempts + summary["bytes_down"] * downloads),
         "turned_away": round(refused["check_ins"] * refusals),
         "turned_away_bytes": round((refused["bytes_up"] + refused["bytes_down"]) * refusals),
-        "cost": _scaled_bill(summary["cost"], attempts, downloads, refusals),
+        "cost": _scaled_bill(summary["cost"], factors, refusals),
         "bottleneck": summary["bottleneck"],
         **_peaks(run),
         **_mean_device(run, setup),

@@ -18,6 +18,7 @@ from fedsim.runtime.setup import Setup
 from fedsim.runtime.sim.run import open_simulation
 from fedsim.scenario.learning.task import SizeOnly
 from fedsim.scenario.load import load_scenario
+from fedsim.scenario.run import StopTable
 from fedsim.scenario.scenario import Scenario
 from fedsim.updates.assembly import build_pipeline_spec
 from fedsim.updates.pipeline import Blank
@@ -97,7 +98,7 @@ def set_lengths(setup: Setup, lengths: Lengths) -> None:
 def with_stop(setup: Setup, rounds: int | None, virtual_time: int | None = None) -> Setup:
     """Only the end moves. Privacy's noise and the scenario's checks go by the stop that the user gave."""
     scenario = setup.scenario
-    stop = type(scenario.stop).model_construct(rounds=rounds, virtual_time=virtual_time)
+    stop = StopTable.model_construct(rounds=rounds, virtual_time=virtual_time)
     return replace(setup, scenario=scenario.model_copy(update={"stop": stop}))
 
 
