@@ -24,7 +24,8 @@ from fedsim.learning.training.trainer import explained
 from fedsim.runtime.learning.side import TrainingSide
 from fedsim.runtime.learning.update_maker import TrainingUpdateMaker
 from fedsim.scenario.scenario import Scenario
-from fedsim.updates.local_training import LocalTraining
+from fedsim.scenario.server.server import FedAvg
+from fedsim.updates.local_training import ClientResults, LocalTraining
 from fedsim.updates.pipeline import PipelineSpec, ServerHalf
 from fedsim.updates.update import Job, Layout, Update, Vector
 from fedsim.world.traces.intervals import Ints
@@ -61,8 +62,27 @@ def _initial_arrays(client: Any, model: Any) -> list[np.ndarray]:
     raise InputError("training.client: has no get_parameters, so pass the first weights as `model`")
 
 
+def _refuse_unsupported(scenario: Scenario) -> None:
+    """A Flower client would ignore these, and the results would still bear their names."""
+    needs_more = {
+        "server.algorithm": not isinstance(scenario.server.algorithm, FedAvg),
+        "evaluation.on_devices": scenario.evaluation.on_devices,
+        "evaluation.personalized": scenario.evaluation.personalized,
+        "task.widths": scenario.task.widths,
+        "task.local": scenario.task.local,
+        "training.proximal": scenario.training.proximal,
+        "training.time_budget": scenario.training.time_budget,
+        "compression.sub_model": scenario.compression.sub_model < 1,
+        "attack.kind": scenario.attack.name in ("label_flip", "backdoor"),
+    }
+    for key, is_set in needs_more.items():
+        if is_set:
+            raise InputError(f"{key}: cannot go with a Flower client, which trains in its own way")
+
+
 class FlowerSide(TrainingSide):
     def __init__(self, scenario: Scenario, clients: FlowerClients, objects: Objects) -> None:
+        _refuse_unsupported(scenario)
         self._scenario = scenario
         self._clients = clients
         self._states: dict[int, Any] = {}
@@ -123,7 +143,12 @@ class FlowerSide(TrainingSide):
         return TrainingUpdateMaker(scenario, spec, self.examples, self._train)
 
     def join_pipeline(self, spec: PipelineSpec) -> None:
-        pass
+        stages = [stage for stage in spec.stages if not isinstance(stage, ClientResults)]
+        if any(part.needs_memory for part in (spec.uplink, *stages)):
+            raise InputError(
+                "training.client: a Flower client's device keeps no memory, so it cannot go with "
+                "compression.error_feedback, privacy.min_separation or a plug-in that needs memory"
+            )
 
     async def evaluate(self, pipeline: ServerHalf) -> dict[str, float]:
         draws = Draws(self._scenario.seed, "evaluating partitions")

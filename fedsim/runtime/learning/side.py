@@ -1,7 +1,7 @@
 """What the runtime asks of the learning side of a run: updates, scores and a saved model.
 
-There are three implementations: `timing_only`, `horizontal` and `vertical`. `set_up` chooses one, so that
-neither the round loop nor a device has to ask whether the run trains.
+`set_up` chooses one of `timing_only`, `horizontal`, `vertical` and `flower`, so that neither the round loop
+nor a device has to ask whether the run trains.
 """
 
 import hashlib

@@ -129,10 +129,10 @@ class RealTraining(Training, ABC):
 
 @stored_as("sequential_training", orders="_orders")
 class SequentialTraining(RealTraining):
-    """Makes each update alone and on the event loop, since the parties of vertical training share state."""
+    """Makes each update alone and on the event loop, for vertical training and Flower's clients."""
 
-    def __init__(self, setup: Setup, maker: UpdateMaker) -> None:
-        super().__init__(setup, maker, False)
+    def __init__(self, setup: Setup, maker: UpdateMaker, reads_update: bool) -> None:
+        super().__init__(setup, maker, reads_update)
         self._orders: dict[str, tuple[Admission, Train]] = {}
 
     def begin(self, tokens: list[str], admissions: np.ndarray, orders: list[Train]) -> None:
@@ -331,7 +331,7 @@ def start_training(setup: Setup, reads_update: bool) -> Iterator[Training]:
     if not isinstance(maker, TrainingUpdateMaker):
         yield Training(setup, maker, reads_update)
     elif task is None:
-        yield SequentialTraining(setup, maker)
+        yield SequentialTraining(setup, maker, reads_update)
     else:
         with start_workers(setup.scenario, task) as workers:
             yield ChunkedTraining(setup, maker, workers, reads_update)
