@@ -47,6 +47,7 @@ async def conclude(loop: RoundLoop, recorder: Recorder, now: int, totals: dict[s
     metrics = tracker.metrics | tracker.scores
     for stage in tracker.pipeline.stages:
         metrics |= stage.metrics()
+    work = setup.work_by_tier()
     return {
         "status": loop.status,
         "rounds": tracker.rounds,
@@ -60,6 +61,7 @@ async def conclude(loop: RoundLoop, recorder: Recorder, now: int, totals: dict[s
         "metrics": metrics,
         "model_bytes": setup.workload.model_bytes,
         "flops_per_example": setup.workload.flops_per_example,
+        **({} if set(work.values()) == {1} else {"work_by_tier": work}),
         **setup.learning.describe(),
         "notes": setup.notes() + stopped,
     }

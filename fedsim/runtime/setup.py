@@ -50,6 +50,13 @@ class Setup:
         named = {} if users is None else {"user": pa.array(users, pa.string())}
         return self.population.describe(attempts) | named
 
+    def work_by_tier(self) -> dict[str, float]:
+        """The cost of each tier's training, relative to the built-in training of the whole model."""
+        spec = self.pipeline_spec
+        return {
+            tier.name: spec.work_share * spec.local.work.get(tier.name, 1) for tier in self.population.tiers
+        }
+
     def server_notes(self) -> list[str]:
         return [*self.pipeline_spec.notes(), *protocol_notes(self.scenario)]
 

@@ -28,9 +28,7 @@ class DeviceModel:
         spec = setup.pipeline_spec
         self.tier_names = [tier.name for tier in setup.population.tiers]
         self._lengths = np.transpose([spec.body_lengths(name) for name in self.tier_names])
-        self._work_shares = spec.work_share * np.array(
-            [spec.local.work.get(name, 1) for name in self.tier_names]
-        )
+        self._work_shares = np.array(list(setup.work_by_tier().values()))
         self.dropouts = Draws(scenario.seed, "dropout")
         self._loses_devices = not scenario.server.is_oracle
 

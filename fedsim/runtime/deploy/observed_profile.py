@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 import tomli_w
@@ -57,8 +58,13 @@ class ObservedProfile:
         median = float(f"{math.exp(total / count):.3g}")
         return Spread(median, min(round(sigma, 2), 3), _DIMENSIONS[key])
 
-    def as_toml(self, assumed: Profile, flops_per_example: float) -> str | None:
-        """What was never measured is taken from the `assumed` tier of that name, or its first, and listed."""
+    def as_toml(
+        self, assumed: Profile, flops_per_example: float, work: Mapping[str, float] | None = None
+    ) -> str | None:
+        """What was never measured is taken from the `assumed` tier of that name, or its first, and listed.
+
+        `work` is by tier, relative to `flops_per_example`.
+        """
         if not self._attempts:
             return None
         tiers = []
@@ -79,7 +85,8 @@ class ObservedProfile:
                     source = key if key in stated else "capacity"
                     row |= {source: stated[source]} if source in stated else {}
             if "compute" in sources:
-                row["compute_model"] = {"flops_per_example": flops_per_example}
+                share = work.get(name, max(work.values())) if work else 1
+                row["compute_model"] = {"flops_per_example": max(flops_per_example * share, 1.0)}
             elif "compute_model" in stated:
                 row["compute_model"] = stated["compute_model"]
             tiers.append(row | {"dropout": round(self._dropped[name] / attempts, 4), "sources": sources})

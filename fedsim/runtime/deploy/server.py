@@ -256,7 +256,7 @@ class Server(RoundLoop):
         self._write_rows()
         setup = self.setup
         if profile := self.attempt_tracker.profile.as_toml(
-            setup.population.profile, setup.workload.flops_per_example
+            setup.population.profile, setup.workload.flops_per_example, setup.work_by_tier()
         ):
             write_atomically(self.recorder.folder / observed_profile.NAME, profile.encode())
         summary = await conclude(self, self.recorder, now, self.attempt_tracker.summary())

@@ -10,6 +10,7 @@ from fedsim.learning.training.batches import work
 from fedsim.learning.training.jobs import plan_job
 from fedsim.results.saved_run import Run
 from fedsim.scenario.scenario import Scenario
+from fedsim.updates.algorithms.stages import devices_evaluate
 from fedsim.world.network.handshake import handshake
 from fedsim.world.network.tcp import CONTROLS, CUBIC
 
@@ -72,17 +73,36 @@ def cut_at(attempts: pd.DataFrame, is_cut: pd.Series, is_blind: bool) -> None:
         left = (left - attempts[phase]).where(~is_open)
 
 
-def _examples_trained(run: Run, examples: pd.Series) -> pd.Series:
-    """A late device never told its count, so it has the usual one."""
-    training = run.scenario.training
-    told = examples.where(examples > 0)
+def _hides_examples(run: Run) -> bool:
+    """Under privacy a real device says that it has one example."""
+    return run.deployed and run.scenario.privacy.clip is not None and not run.scenario.timing_only
+
+
+def _examples_trained(run: Run, log: pd.DataFrame) -> pd.Series:
+    """In examples of the whole model. A late device never told its count, so it has the usual one."""
+    scenario = run.scenario
+    told = log.examples.where(log.examples > 0)
     told = told.fillna(told.median())
-    return told.map(
-        {
-            count: work(plan_job(training, 0, 0, 0, int(count), 0), training)
-            for count in told.dropna().unique()
-        }
-    )
+    if _hides_examples(run):
+        told[:] = scenario.task.examples_per_device or np.nan
+    works = {}
+    for count in told.dropna().unique():
+        job = plan_job(scenario.training, 0, 0, 0, int(count), 0)
+        job.evaluates = devices_evaluate(scenario)
+        works[count] = work(job, scenario.training)
+    shares = run.summary.get("work_by_tier", {})
+    return told.map(works) * log.tier.astype(str).map(shares).fillna(max(shares.values(), default=1))
+
+
+def _why_no_compute(run: Run) -> str | None:
+    scenario = run.scenario
+    if scenario.training.time_budget:
+        return "training.time_budget cuts the training short"
+    if _hides_examples(run) and not scenario.task.examples_per_device:
+        return "privacy hides how many examples a device has, and task.examples_per_device is not set"
+    if scenario.compression.sub_model < 1 and "work_by_tier" not in run.summary:
+        return "its summary does not say how much work the sub-model took"
+    return None
 
 
 def _check_ins(run: Run) -> pd.DataFrame:
@@ -123,7 +143,7 @@ def read_run(run: Run) -> Pilot:
             "compute": log.trained - log.downloaded,
             "upload": (log.ended - log.trained).where(is_delivered),
             "download_size": log.payload_down.where(log.downloaded.notna(), whole.payload_down.median()),
-            "compute_size": _examples_trained(run, log.examples),
+            "compute_size": _examples_trained(run, log),
             "upload_size": log.payload_up.where(is_delivered, whole.payload_up.median()),
         }
     )
@@ -139,7 +159,7 @@ def read_run(run: Run) -> Pilot:
         )
     unusable = {
         "upload": scenario.secure_aggregation.enabled and "secure aggregation makes uploads wait for others",
-        "compute": scenario.training.time_budget and "training.time_budget cuts the training short",
+        "compute": _why_no_compute(run),
         "round_trip": scenario.network.cdn and not run.deployed and "downloads came from a CDN",
     }
     for column, why in unusable.items():

@@ -1,15 +1,17 @@
 """Calibration against fleets whose figures are known."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
-from support import TIMING, write_profile
+from support import DIGITS, TIMING, write_profile
 
 from fedsim.clock import SECOND
-from fedsim.scenario.load import parse_overrides
+from fedsim.scenario.load import load_scenario, parse_overrides
 from fedsim.scenario.world.profile import load_profile
 from fedsim.studies.calibration.calibrate import calibrate
-from fedsim.studies.calibration.pilot import read_run
+from fedsim.studies.calibration.pilot import _examples_trained, read_run
 
 TRUE = {
     "name": "board",
@@ -57,6 +59,20 @@ def test_a_pilot_gives_back_its_fleet(fitted, keys):
     assert tier.compute_power and "compute_power" in tier.ranges and "compute_power" not in tier.sources
     for _, measured, predicted, *_ in result.phases[is_shared:]:
         assert predicted == pytest.approx(measured, rel=0.1)
+
+
+@pytest.mark.parametrize("keys", [{"compression.sub_model": 0.5}, {"evaluation.on_devices": True}])
+def test_a_pilot_that_does_more_or_less_work_gives_the_same_speed(fitted, keys):
+    _, [tier] = fitted(keys | {"server.cohort": 10, "stop.rounds": 1}, {"compute": "2 MFLOP/s"})
+    assert tier.compute.median == 2e6
+
+
+@pytest.mark.parametrize(("stated", "trained"), [(20, 20), (None, np.nan)])
+def test_the_one_example_that_a_private_device_claims_is_not_believed(stated, trained):
+    keys = {"privacy": {"clip": 1, "noise_multiplier": 1}, "task.examples_per_device": stated}
+    run = SimpleNamespace(deployed=True, scenario=load_scenario(DIGITS, keys), summary={})
+    log = pd.DataFrame({"examples": [1], "tier": "a"})
+    assert _examples_trained(run, log).tolist() == pytest.approx([trained], nan_ok=True)
 
 
 def test_thin_tiers_are_pooled_and_unseen_ones_stay(fitted):
