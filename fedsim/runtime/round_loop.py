@@ -15,6 +15,12 @@ Closing = tuple[ClosedRound, int]
 """A round, and the number of the attempt that closed it, or -1."""
 
 
+def planned_pauses(setup: Setup) -> int:
+    """Time without a round that is no sign of starving: the devices' sleep, and the rounds' interval."""
+    sleep = max(tier.wakes_every or 0 for tier in setup.population.tiers)
+    return 2 * sleep + 3 * (setup.scenario.server.round_interval or 0)
+
+
 class RoundLoop(ABC):
     attempt_tracker: AttemptTracker
 

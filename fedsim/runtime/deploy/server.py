@@ -41,7 +41,7 @@ from fedsim.runtime.finish import ReportWriter, finish_run
 from fedsim.runtime.mqtt.access import Access, log
 from fedsim.runtime.mqtt.brokers import OWN_BROKERS, running_broker
 from fedsim.runtime.recording import conclude, record_rounds
-from fedsim.runtime.round_loop import Closing, RoundLoop
+from fedsim.runtime.round_loop import Closing, RoundLoop, planned_pauses
 from fedsim.runtime.setup import Setup
 from fedsim.scenario.scenario import Scenario
 from fedsim.state import stored_as
@@ -178,7 +178,7 @@ class Server(RoundLoop):
         server_session = self._server_session
         mqtt = self._mqtt
         inbox = self._inbox
-        patience = self.setup.population.availability.period or DAY
+        patience = (self.setup.population.availability.period or DAY) + planned_pauses(self.setup)
         while True:
             if self._connection.done():
                 self._connection.result()

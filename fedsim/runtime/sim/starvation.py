@@ -10,6 +10,7 @@ from functools import cached_property
 from fedsim.clock import DAY, NEVER
 from fedsim.learning.memory import machine_memory, require_memory
 from fedsim.protocol.coordinator import ClosedRound, Coordinator
+from fedsim.runtime.round_loop import planned_pauses
 from fedsim.runtime.round_tracker import RoundTracker
 from fedsim.runtime.setup import Setup
 from fedsim.runtime.sim.check_ins import CheckInScheduler
@@ -62,8 +63,7 @@ class Starvation:
     def _patience(self) -> int:
         population = self._setup.population
         outages = sum(outage.duration for outage in self._setup.scenario.outages)
-        sleep = 2 * max(tier.wakes_every or 0 for tier in population.tiers)
-        sleep += 3 * (self._server.round_interval or 0)
+        sleep = planned_pauses(self._setup)
         if period := population.availability.period:
             return period + outages + sleep
         # Always on: there is no period, so allow a day and many check-ins, and a month for a slow round.

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from unittest.mock import AsyncMock, Mock
 from urllib.request import ProxyHandler, build_opener
 
 import pytest
@@ -12,14 +13,17 @@ from runtime.deploy.rig import wait_for
 from runtime.deploy.test_server_session import A, join, new_server_session, say
 from support import ROOT
 
-from fedsim.clock import MINUTE
+from fedsim.clock import DAY, MINUTE
 from fedsim.protocol.messages import CheckIn, Envelope, Gone, Upload
 from fedsim.protocol.wire import frames
 from fedsim.runtime.deploy import notices
 from fedsim.runtime.deploy.observed_attempts import MAX_LABELS
+from fedsim.runtime.deploy.server import Server
 from fedsim.runtime.learning.timing_only import TimingOnly
 from fedsim.runtime.loop import run_loop
+from fedsim.runtime.mqtt.access import Access
 from fedsim.runtime.mqtt.brokers import free_port
+from fedsim.runtime.setup import set_up
 
 
 @pytest.mark.slow
@@ -108,3 +112,15 @@ def test_updates_that_are_sent_again_and_again_are_named_in_the_summary():
         server_session.receive(A, next(frames(Envelope(A, Upload(1, 0.0), bytes(200_000)))), 0)
     server_session.stop()
     assert "Lengthen the broker's queue" in notices.deployment_notes(server_session)[-1]
+
+
+@pytest.mark.parametrize(("days", "status"), [(2, "interrupted"), (8, "starved")])
+def test_a_server_with_rounds_two_days_apart_waits_for_them(tmp_path, days, status):
+    setup = set_up(one_round(1, "1 kB", {"server.round_interval": "2 d"}), deployed=True)
+    server = Server(setup, tmp_path, Access(""), [])
+    server._zero -= days * DAY
+    server._started = 0
+    server._interrupt = Mock(is_set=Mock(side_effect=[False, True]))
+    server._connection = Mock(done=lambda: False)
+    server._commit = AsyncMock()
+    assert run_loop(server._until_round_closes()) == status
