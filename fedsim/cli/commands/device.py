@@ -68,6 +68,7 @@ def command(
     act_as_service()
     try:
         with StoredDeviceState(loaded, state) as stored:
-            print(run_until_stopped(DeviceClient(work, broker, stored, traits, is_eligible).run))
+            client = DeviceClient(work, broker, stored, traits, is_eligible)
+            print(run_until_stopped(lambda: client.run(tests_broker=True)))
     except OSError as error:
         raise FedsimError(f"{error.filename or state}: {error.strerror or error}") from error

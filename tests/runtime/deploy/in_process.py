@@ -17,7 +17,7 @@ from fedsim.runtime.deploy import server
 from fedsim.runtime.deploy.device.client import DeviceClient
 from fedsim.runtime.deploy.device.local_work import LocalWork
 from fedsim.runtime.deploy.device.state import DeviceState
-from fedsim.runtime.loop import run_loop
+from fedsim.runtime.loop import cancel_and_wait, run_loop
 from fedsim.runtime.mqtt.access import Access
 from fedsim.runtime.mqtt.brokers import find_mosquitto, free_port
 from fedsim.runtime.setup import set_up
@@ -79,9 +79,7 @@ def play(devices, patience=PATIENCE):
         try:
             return await asyncio.wait_for(next(asyncio.as_completed(tasks)), patience)
         finally:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+            await cancel_and_wait(*tasks)
 
     return run_loop(work())
 

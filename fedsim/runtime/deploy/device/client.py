@@ -54,7 +54,8 @@ class DeviceClient:
         scenario = work.scenario
         self._scenario = scenario
         self._work = work
-        self._wanted = for_device(scenario)
+        self._applied = for_device(scenario)
+        self._wanted = self._applied
         """The scenario with the settings of the latest admission."""
         self._access = access
         self._state = state
@@ -75,7 +76,7 @@ class DeviceClient:
     def connected(self) -> bool:
         return self._link is not None and self._link.connected
 
-    async def run(self) -> str:
+    async def run(self, tests_broker: bool = False) -> str:
         """Make attempts until the run is over or the cap is reached, and say which."""
         state = self._state
         retry_after = 0.0
@@ -89,7 +90,7 @@ class DeviceClient:
             await asyncio.sleep(max(state.rest_left(time.time_ns()) / SECOND, retry_after))
             await self._await_turn(by_appointment=retry_after > 0)
             await self._until_eligibility_is(True)
-            if not self.quiet:
+            if tests_broker:
                 await self.test_broker()
             session = await self._attempt()
             ending = session.machine.ending
@@ -146,13 +147,14 @@ class DeviceClient:
         self._state.admitted(admit)
 
     async def _take_settings(self) -> None:
-        current = for_device(self._work.scenario)
-        if (self._wanted.training, self._wanted.privacy) != (current.training, current.privacy):
+        wanted = self._wanted
+        if (wanted.training, wanted.privacy) != (self._applied.training, self._applied.privacy):
             if not self.quiet:
                 log.info(
                     "The server's training or privacy settings differ from this device's: using the server's."
                 )
-            self._work = await asyncio.to_thread(self._work.under, self._wanted)
+            self._work = await asyncio.to_thread(self._work.under, wanted)
+            self._applied = wanted
 
     async def _train(self, order: Train, session: DeviceSession) -> Result | None:
         """None gives the attempt up."""

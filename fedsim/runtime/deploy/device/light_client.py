@@ -178,5 +178,5 @@ def join(
     work = LocalWork(loaded, make_maker(_device_scenario(loaded)), make_maker, number or 0, tier)
     with StoredDeviceState(loaded, Path(state)) as stored:
         client = DeviceClient(work, broker, stored, traits_of(loaded, tier, time_zone), eligible)
-        run_loop(client.run())
+        run_loop(client.run(tests_broker=True))
     return dict(client.endings)

@@ -17,7 +17,7 @@ from fedsim.errors import InputError
 from fedsim.protocol.device import Train
 from fedsim.runtime.deploy.device.client import DeviceClient
 from fedsim.runtime.deploy.device.connection import PlayedLink
-from fedsim.runtime.deploy.device.local_work import LocalWork, Result
+from fedsim.runtime.deploy.device.local_work import LocalWork, Result, SharedSetup
 from fedsim.runtime.deploy.device.session import DeviceSession
 from fedsim.runtime.deploy.device.state import DeviceState
 from fedsim.runtime.loop import cancel_and_wait
@@ -36,10 +36,16 @@ class VirtualDevice(DeviceClient):
     quiet = True
 
     def __init__(
-        self, setup: Setup, access: Access, traits: Traits, weight: float, trainers: ThreadPoolExecutor
+        self,
+        setup: Setup,
+        access: Access,
+        traits: Traits,
+        weight: float,
+        trainers: ThreadPoolExecutor,
+        shared: SharedSetup,
     ) -> None:
         population = setup.population
-        work = LocalWork.on_share(setup, traits.device, population.tiers[traits.tier].name)
+        work = LocalWork.on_share(setup, traits.device, population.tiers[traits.tier].name, shared)
         super().__init__(work, access, DeviceState(setup.scenario), population.coarse_traits(traits))
         self._population = population
         self._own = traits
@@ -123,8 +129,9 @@ async def play(setup: Setup, access: Access, numbers: range) -> str:
     asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(CONNECTING_AT_ONCE))
     with ThreadPoolExecutor(setup.scenario.run.workers or 1) as trainers:
         weights = population.check_in_weights(ids, setup.workload).tolist()
+        shared = SharedSetup()
         devices = [
-            VirtualDevice(setup, access, traits, weight, trainers)
+            VirtualDevice(setup, access, traits, weight, trainers, shared)
             for traits, weight in zip(population.traits(ids, setup.workload), weights, strict=True)
             if weight > 0
         ]

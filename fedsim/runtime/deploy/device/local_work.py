@@ -25,9 +25,6 @@ from fedsim.updates.update import Job
 if TYPE_CHECKING:
     from fedsim.runtime.setup import Setup
 
-_SHARING = Lock()
-_SHARED: "list[Setup]" = []
-
 
 @dataclass(slots=True)
 class Result:
@@ -39,14 +36,20 @@ def _maker_of(setup: "Setup") -> UpdateMaker:
     return setup.learning.update_maker(setup.scenario, setup.pipeline_spec)
 
 
-def _maker_on_shares(scenario: Scenario) -> UpdateMaker:
-    """A fleet's devices all ask for the same one."""
-    from fedsim.runtime.setup import set_up
+class SharedSetup:
+    """Sets up once for the server's settings, which all devices of a fleet ask for."""
 
-    with _SHARING:
-        if not _SHARED or _SHARED[0].scenario != scenario:
-            _SHARED[:] = [set_up(scenario, deployed=True)]
-        return _maker_of(_SHARED[0])
+    def __init__(self) -> None:
+        self._lock = Lock()
+        self._setup: Setup | None = None
+
+    def make_maker(self, scenario: Scenario) -> UpdateMaker:
+        from fedsim.runtime.setup import set_up
+
+        with self._lock:
+            if self._setup is None or self._setup.scenario != scenario:
+                self._setup = set_up(scenario, deployed=True)
+            return _maker_of(self._setup)
 
 
 @dataclass(frozen=True)
@@ -61,9 +64,9 @@ class LocalWork:
     """How the device's own file was read."""
 
     @classmethod
-    def on_share(cls, setup: "Setup", device: int, tier: str = "") -> Self:
+    def on_share(cls, setup: "Setup", device: int, tier: str = "", shared: SharedSetup | None = None) -> Self:
         """With the examples that the scenario's partition deals to this device."""
-        return cls(setup.scenario, _maker_of(setup), _maker_on_shares, device, tier)
+        return cls(setup.scenario, _maker_of(setup), (shared or SharedSetup()).make_maker, device, tier)
 
     @classmethod
     def on_own_data(
