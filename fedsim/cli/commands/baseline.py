@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from fedsim.cli.options import ScenarioArgument, SetOption
+from fedsim.cli.options import ScenarioArgument, SetOption, read_scenario
 from fedsim.text import printable
 
 
@@ -20,9 +20,8 @@ def command(
     learning_rate: Annotated[float, typer.Option(min=0, max=100, help="Adam's, at the start.")] = 0.005,
 ) -> None:
     """Train a scenario's model centrally, on all of its training data, and score it on the same test set."""
-    from fedsim.scenario.load import load_scenario, parse_overrides
 
-    loaded = load_scenario(scenario, parse_overrides(assignments or []))
+    loaded = read_scenario(scenario, assignments)
 
     from fedsim.learning.evaluation.central import train_centrally
     from fedsim.learning.evaluation.scoring import headline

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 import typer
 
-from fedsim.cli.options import ScenarioArgument, SetOption
+from fedsim.cli.options import ScenarioArgument, SetOption, read_scenario
 from fedsim.text import printable
 
 if TYPE_CHECKING:
@@ -56,9 +56,8 @@ def _mix(counts: Any, names: list[str]) -> str:
 def inspect(scenario: ScenarioArgument, assignments: SetOption = None) -> None:
     """Show what was read, and how unevenly it lies across the devices."""
     from fedsim.scenario.learning.vertical import Vertical
-    from fedsim.scenario.load import load_scenario, parse_overrides
 
-    loaded = load_scenario(scenario, parse_overrides(assignments or []))
+    loaded = read_scenario(scenario, assignments)
     if isinstance(loaded.task.dataset, Vertical):
         return _describe_vertical(loaded.task.dataset, loaded)
 
@@ -99,7 +98,6 @@ def inspect(scenario: ScenarioArgument, assignments: SetOption = None) -> None:
 def schema(scenario: ScenarioArgument, assignments: SetOption = None) -> None:
     """Print, as JSON, what a real device needs to know of the data: shapes, classes, columns and scaling."""
     from fedsim.learning.data.datasets import load_data
-    from fedsim.scenario.load import load_scenario, parse_overrides
 
-    loaded = load_scenario(scenario, parse_overrides(assignments or []))
+    loaded = read_scenario(scenario, assignments)
     typer.echo(load_data(loaded).schema.encode(), nl=False)

@@ -14,6 +14,7 @@ from fedsim.runtime.deploy.frame_limiter import REASONS
 from fedsim.runtime.deploy.reception import MISFITS
 from fedsim.runtime.deploy.server_connection import ServerConnection
 from fedsim.runtime.deploy.server_session import ServerSession
+from fedsim.runtime.mqtt.access import bracketed
 
 _OUTCOMES = ("aggregated", "late", "stale", "dropped", "unavailable", "rejected", "unfinished")
 
@@ -106,7 +107,7 @@ def serving(metrics: ServerMetrics, address: str, port: int) -> Iterator[str]:
     except OSError as error:
         raise InputError(f"cannot serve metrics on {address}, port {port}: {error.strerror}") from None
     try:
-        yield f"http://{f'[{address}]' if ':' in address else address}:{server.server_port}/metrics"
+        yield f"http://{bracketed(address)}:{server.server_port}/metrics"
     finally:
         server.shutdown()
         server.server_close()

@@ -22,6 +22,11 @@ FIRST_PAUSE = 0.5
 _HANG_UPS = 3
 
 
+def bracketed(host: str) -> str:
+    """As it is written before a port."""
+    return f"[{host}]" if ":" in host else host
+
+
 class AccessFile(Table):
     broker: str = Field(description="An `mqtt://` or `mqtts://` URL.")
     username: str | None = None

@@ -13,6 +13,7 @@ from string import Template
 import tomli_w
 
 from fedsim.errors import InputError
+from fedsim.runtime.mqtt.access import bracketed
 from fedsim.runtime.mqtt.certificates import Authority
 from fedsim.scenario.files import shipped
 
@@ -50,10 +51,6 @@ def _file_option(option: str, path: str, by_plugin: bool) -> str:
     )
 
 
-def _bracketed(host: str) -> str:
-    return f"[{host}]" if ":" in host else host
-
-
 def write_broker_files(
     folder: Path, host: str, listen: str, port: int, devices: int, certificates: bool
 ) -> None:
@@ -63,7 +60,7 @@ def write_broker_files(
     files = {"authority.key": authority.key, "broker/authority.crt": authority.certificate}
     files["broker/broker.crt"], files["broker/broker.key"] = authority.issue("fedsim broker", [host])
     for user in ("server", *(f"device-{number}" for number in range(devices))):
-        access = {"broker": f"mqtts://{_bracketed(host)}:{port}", "authority": "authority.crt"}
+        access = {"broker": f"mqtts://{bracketed(host)}:{port}", "authority": "authority.crt"}
         if certificates:
             files[f"{user}/client.crt"], files[f"{user}/client.key"] = authority.issue(user)
             access |= {"certificate": "client.crt", "key": "client.key"}
@@ -93,7 +90,7 @@ def write_broker_files(
             "mosquitto.conf", folder=place, listen=address, port=port, login=login, account=account
         )
     files["broker/compose.yaml"] = _filled(
-        "compose.yaml", listen=_bracketed(listen), port=port, user=f"{os.getuid()}:{os.getgid()}"
+        "compose.yaml", listen=bracketed(listen), port=port, user=f"{os.getuid()}:{os.getgid()}"
     )
     try:
         folder.mkdir(0o700, parents=True, exist_ok=True)

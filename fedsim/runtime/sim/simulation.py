@@ -31,7 +31,7 @@ from fedsim.runtime.sim.transport import Transport
 from fedsim.state import stored_as
 from fedsim.world.population.daily_peak import daily_peak
 
-BREATH_SECONDS = 0.05
+YIELD_SECONDS = 0.05
 
 
 @stored_as(
@@ -68,7 +68,7 @@ class Simulation(RoundLoop):
         self.starvation = Starvation(setup, coordinator, self._fleet.scheduler, self.round_tracker)
         self._timer = NEVER
         self._timer_rang = False
-        self._next_breath = 0.0
+        self._next_yield = 0.0
         self._sums: list[Envelope] = []
         """The regions' sums that have just reached the server."""
         self._events.define("timer", self._ring)
@@ -162,9 +162,9 @@ class Simulation(RoundLoop):
     async def _advance(self, horizon: int) -> str | None:
         """Run the fleet until the server has something to hear. Returns a status if the run ends first."""
         while True:
-            if time.monotonic() > self._next_breath:
+            if time.monotonic() > self._next_yield:
                 await asyncio.sleep(0)  # lets connections answer their broker
-                self._next_breath = time.monotonic() + BREATH_SECONDS
+                self._next_yield = time.monotonic() + YIELD_SECONDS
             if self._interrupt.is_set():
                 return "interrupted"
             if self.starvation.is_hopeless(self._fleet.now):

@@ -65,7 +65,8 @@ class Cluster(ExitStack):
 
     def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
         """Waits for the result. If the worker or its node dies, another starts again."""
-        self._running.add(call := self._call.remote(function, *arguments))
+        call = self._call.remote(function, *arguments)
+        self._running.add(call)
         try:
             result: Result = ray.get(call)
         except ray.exceptions.RayError as error:
