@@ -8,7 +8,7 @@ NEVER = 2**62
 
 
 def format_seconds(seconds: float) -> str:
-    for unit, length, below in (("ms", 1e-3, 1), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 172_800)):
+    for unit, length, below in (("ms", 1e-3, 0.9995), ("s", 1, 120), ("min", 60, 7200), ("h", 3600, 172_800)):
         if seconds < below:
             return f"{seconds / length:.3g} {unit}"
     return f"{seconds / 86_400:,.1f} days"
