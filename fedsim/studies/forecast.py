@@ -5,6 +5,7 @@ A short run is simulated whole. Of a long one, whole periods of the availability
 
 import math
 import tempfile
+from bisect import bisect_right
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from fedsim.clock import SECOND
+from fedsim.results.analysis.bill import UNITS, rates
 from fedsim.results.analysis.devices.day import device_day
 from fedsim.results.callbacks import Callback, Round, StopRun
 from fedsim.results.recorder import Recorder
@@ -26,7 +28,8 @@ from fedsim.runtime.sim.run import simulate
 from fedsim.scenario.learning.task import SizeOnly
 from fedsim.scenario.load import load_scenario
 from fedsim.scenario.scenario import Scenario
-from fedsim.studies.replay import timing_setup
+from fedsim.studies.replay import Lengths, set_lengths, timing_setup, with_stop
+from fedsim.updates.privacy.mechanisms import Privacy
 
 ENOUGH_UPDATES = 250_000
 MOST_UPDATES = 2_500_000
@@ -48,11 +51,19 @@ def sizes_of(setup: Setup) -> TimingOnly | None:
     return TimingOnly.like(setup.learning, min(setup.population.size, _COUNTED_DEVICES))
 
 
+def has_unpriced_cdn(scenario: Scenario) -> bool:
+    """Whether its downloads would seem free, although egress has a price."""
+    rate = rates(scenario)
+    is_unpriced = scenario.prices.cdn_per_gb is None and not rate["cdn"]
+    return scenario.network.cdn is not None and rate["egress"] > 0 and is_unpriced
+
+
 def _may_drift(setup: Setup) -> bool:
     """Whether a later day may differ from the first."""
     scenario = setup.scenario
     runs_out = any(tier.runs_flat or tier.data_cap for tier in setup.population.tiers)
-    return bool(scenario.outages or scenario.participation_cap or scenario.population.rest or runs_out)
+    remembers = scenario.participation_cap or scenario.population.rest or setup.workload.base_bytes
+    return bool(scenario.outages or remembers or runs_out)
 
 
 class _Shortening(Callback):
@@ -106,26 +117,70 @@ def _curves(run: Run) -> tuple[Curve, Curve, Curve]:
     )
 
 
-def _extended(run: Run, period: float) -> tuple[float, int, float, float]:
+def _rounds_within_budget(setup: Setup, rounds: int) -> int:
+    """So many, unless `privacy.epsilon` ends the run sooner."""
+    budget = setup.scenario.privacy.epsilon
+    for stage in setup.pipeline_spec.stages:
+        if budget is not None and isinstance(stage, Privacy):
+            return bisect_right(range(1, rounds + 1), budget, key=stage.epsilon)
+    return rounds
+
+
+def _extended(run: Run, setup: Setup, period: float) -> tuple[float, int, float, float]:
     """The whole run's seconds and rounds, and by what its attempts and its refusals multiply."""
     end = run.summary["virtual_seconds"]
     # Without a period, the first quarter is left out as the start-up.
     repetition = _Repetition(end % period if 0 < period <= end else end / 4, end)
     rounds, *others = _curves(run)
-    stop = run.scenario.stop
+    stop = setup.scenario.stop
     limit = (stop.virtual_time or math.inf) / SECOND
     seconds = min(repetition.time_of(stop.rounds, rounds) if stop.rounds else math.inf, limit)
     count = int(repetition.amount_by(seconds, rounds) + 1e-6)
+    if (affordable := _rounds_within_budget(setup, count)) < count:
+        count = affordable
+        seconds = repetition.time_of(count, rounds)
     attempts, refusals = (repetition.amount_by(seconds, each) / (each[1][-1] or 1) for each in others)
     return seconds, count, attempts, refusals
 
 
-def _scaled_bill(cost: dict[str, Any], factors: dict[str, float]) -> dict[str, Any]:
+def _later_devices(run: Run, factor: float) -> float:
+    """How many devices `factor` times the attempts would meet, if they go on returning as often."""
+    from scipy.optimize import brentq
+    from scipy.special import exprel
+
+    met = run.summary["distinct_devices"]
+    # With x attempts for each device that there is, the share (1 - exp(-x)) / x of them meet a new one.
+    new_share = met / run.summary["attempts"]
+    each = brentq(lambda each: exprel(-each) - new_share, 0, 2 / new_share)
+    return min(met * factor * exprel(-each * factor) / new_share, run.scenario.population.size)
+
+
+def _growth(run: Run, setup: Setup, column: str, factor: float) -> float:
+    """By what a column's sum multiplies, if the attempts do by `factor`. A device gets a frozen base once."""
+    if not setup.workload.base_bytes or factor == 1:
+        return factor
+    total = 0.0
+    without_base = 0.0
+    count = 0
+    for attempts in run.attempt_batches(column, "payload_down"):
+        is_returning = attempts["payload_down"] <= len(setup.pipeline_spec.blank_model)
+        total += float(attempts[column].sum())
+        without_base += float(attempts[column][is_returning].sum())
+        count += int(is_returning.sum())
+    recurring = without_base / max(count, 1) * run.summary["attempts"] / total
+    return (
+        recurring * factor + (1 - recurring) * _later_devices(run, factor) / run.summary["distinct_devices"]
+    )
+
+
+def _scaled_bill(cost: dict[str, Any], attempts: dict[str, float], refusals: float) -> dict[str, Any]:
+    """`attempts` has a factor for each item."""
+    factors = {"attempts": attempts, "turned_away": dict.fromkeys(UNITS, refusals)}
     items = {
-        part: {item: amount * factor for item, amount in cost["items"][part].items()}
-        for part, factor in factors.items()
+        part: {item: amount * factors[part][item] for item, amount in amounts.items()}
+        for part, amounts in cost["items"].items()
     }
-    parts = {part: cost[part] * factor for part, factor in factors.items()}
+    parts = {part: float(sum(amounts.values())) for part, amounts in items.items()}
     return {"total": sum(parts.values()), **parts, "items": items}
 
 
@@ -162,8 +217,13 @@ def _mean_device(run: Run, setup: Setup) -> dict[str, float | None]:
 def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> dict[str, Any]:
     summary = run.summary
     seconds, rounds, attempts, refusals = (
-        _extended(run, shortening.period) if is_cut else (summary["virtual_seconds"], summary["rounds"], 1, 1)
+        _extended(run, setup, shortening.period)
+        if is_cut
+        else (summary["virtual_seconds"], summary["rounds"], 1, 1)
     )
+    downloads = _growth(run, setup, "bytes_down", attempts)
+    messages = _growth(run, setup, "messages", attempts)
+    factors = dict.fromkeys(UNITS, attempts) | {"egress": downloads, "cdn": downloads, "messages": messages}
     refused = summary["turned_away"]
     return {
         "status": summary["status"],
@@ -171,10 +231,10 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
         "rounds": rounds,
         "virtual_seconds": seconds,
         "attempts": round(summary["attempts"] * attempts),
-        "bytes": round((summary["bytes_up"] + summary["bytes_down"]) * attempts),
+        "bytes": round(summary["bytes_up"] * attempts + summary["bytes_down"] * downloads),
         "turned_away": round(refused["check_ins"] * refusals),
         "turned_away_bytes": round((refused["bytes_up"] + refused["bytes_down"]) * refusals),
-        "cost": _scaled_bill(summary["cost"], {"attempts": attempts, "turned_away": refusals}),
+        "cost": _scaled_bill(summary["cost"], factors, refusals),
         "bottleneck": summary["bottleneck"],
         **_peaks(run),
         **_mean_device(run, setup),
@@ -189,12 +249,21 @@ def _figures(run: Run, setup: Setup, shortening: _Shortening, is_cut: bool) -> d
     }
 
 
-def forecast(original: Scenario, sizes: TimingOnly | None) -> dict[str, Any]:
-    """`sizes` come from `sizes_of`. A score cannot end this run, since nothing is trained."""
-    stop = original.stop.model_dump(mode="json", include={"rounds", "virtual_time"}, exclude_none=True)
-    keys = {"stop": stop or {"rounds": ROUNDS_WITHOUT_END}, "run.broker": "memory", "run.cluster": None}
-    scenario = load_scenario(original, keys | {"report.enabled": False})
+def forecast(
+    original: Scenario, sizes: TimingOnly | None, rounds: int | None = None, lengths: Lengths = (None, None)
+) -> dict[str, Any]:
+    """`sizes` come from `sizes_of`, and `rounds` replace the scenario's stop.
+
+    A score cannot end this run, since nothing is trained.
+    """
+    scenario = load_scenario(original, {"run.broker": "memory", "run.cluster": None, "report.enabled": False})
     setup = timing_setup(scenario, sizes) if sizes else set_up(scenario)
+    set_lengths(setup, lengths)
+    stop = scenario.stop
+    if rounds or not (stop.rounds or stop.virtual_time):
+        setup = with_stop(setup, rounds or ROUNDS_WITHOUT_END)
+    else:
+        setup = with_stop(setup, stop.rounds, stop.virtual_time)
     shortening = _Shortening(setup)
     with tempfile.TemporaryDirectory() as folder:
         recorder = Recorder(Path(folder), scenario, setup.population, [shortening], setup.describe)

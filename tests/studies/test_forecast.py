@@ -70,3 +70,34 @@ def test_a_fleet_of_nights_is_forecast_from_any_hour(simulate, hour):
         SHARED / "scenarios/planned/nights.toml", {"population.availability.start_hour": hour}
     )
     assert_near_the_run(forecast(scenario, sizes_of(set_up(scenario))), simulate(scenario).summary)
+
+
+def test_a_run_that_only_a_score_ends_is_not_checked_as_a_short_one(monkeypatch):
+    """Error feedback is refused where the rounds are too few for devices to return."""
+    monkeypatch.setattr(module, "ROUNDS_WITHOUT_END", 2)
+    compression = {"uplink": {"kind": "top_k", "share": 0.1}, "error_feedback": True}
+    scenario = load_scenario(
+        DIGITS, {"compression": compression, "population.size": 10**5, "stop": {"accuracy": 0.9}}
+    )
+    assert forecast(scenario, sizes_of(set_up(scenario)))["rounds"] == 2
+
+
+def test_a_forecast_ends_where_the_privacy_budget_does(simulate, monkeypatch):
+    monkeypatch.setattr(module, "MOST_UPDATES", 1000)
+    privacy = {"clip": 1, "noise_multiplier": 8, "epsilon": 4}
+    scenario = load_scenario(TIMING | PRICES, {"privacy": privacy, "stop.rounds": 1000})
+    figures = forecast(scenario, None)
+    summary = simulate(scenario).summary
+    assert not figures["simulated"]["whole"]
+    assert (figures["rounds"], figures["attempts"]) == pytest.approx(
+        (summary["rounds"], summary["attempts"]), rel=0.01
+    )
+
+
+def test_a_device_downloads_the_frozen_base_only_once(monkeypatch):
+    """30,000 attempts meet all 1,000 devices. The rest is 100 kB each way."""
+    monkeypatch.setattr(module, "MOST_UPDATES", 2000)
+    keys = {"task.model.frozen": "20 MB", "task.download_frozen": True, "prices.egress_per_gb": 1}
+    figures = forecast(load_scenario(TIMING, keys | {"server.cohort": 100, "stop.rounds": 300}), None)
+    assert not figures["simulated"]["whole"]
+    assert (figures["bytes"] / 1e9, figures["cost"]["total"]) == pytest.approx((26, 23), rel=0.1)
