@@ -65,6 +65,6 @@ def longest_body(scenario: Scenario, spec: PipelineSpec) -> int:
     return max(len(spec.blank_model), longest_update(scenario, spec))
 
 
-def largest_body(scenario: Scenario, spec: PipelineSpec) -> int:
+def body_limit(scenario: Scenario, spec: PipelineSpec) -> int:
     """No honest envelope has a longer body."""
     return 2 * max(longest_body(scenario, spec), 4 * spec.layout.size) + 4096

@@ -59,7 +59,7 @@ def _print_figures(profile: "Profile", ranges: list[dict[str, "Range"]]) -> None
 
 def _print_link_log(path: Path, direction: str, assignments: list[str]) -> None:
     from fedsim.scenario.tables import validate
-    from fedsim.scenario.world.profile import TracedLink
+    from fedsim.scenario.world.measurements import TracedLink
     from fedsim.world.network.link_logs import read_link_log
     from fedsim.world.profiles.facts import describe
 
@@ -69,7 +69,8 @@ def _print_link_log(path: Path, direction: str, assignments: list[str]) -> None:
 
 def _load(name: str, assignments: list[str] | None) -> "Profile":
     from fedsim.scenario.tables import validate
-    from fedsim.scenario.world.profile import Capacity, load_profile, profile_of_table
+    from fedsim.scenario.world.measurements import Capacity
+    from fedsim.scenario.world.profile import load_profile, profile_of_table
 
     if not assignments:
         return load_profile(name)

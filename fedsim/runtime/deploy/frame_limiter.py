@@ -54,19 +54,17 @@ def _queued_frames(scenario: Scenario) -> int:
 
 
 class FrameLimiter:
-    def __init__(self, scenario: Scenario, largest_body: int, frame_size: int) -> None:
+    def __init__(self, scenario: Scenario, body_limit: int, frame_size: int) -> None:
         limits = scenario.deployment
         self.refused: Counter[str] = Counter()
         self._queued = _queued_frames(scenario)
         self.unasked = min(max(self._queued // scenario.server.places, 1), WIDEST_WINDOW)
         """The frames of an envelope that a device may send at once."""
-        self._burst = 50 + 4 * frame_count(largest_body, frame_size)
+        self._burst = 50 + 4 * frame_count(body_limit, frame_size)
         self._strangers = TokenBucket(limits.check_ins_per_second, 1 + 2 * limits.check_ins_per_second)
         self._buckets: dict[str, TokenBucket] = {}
-        self._in_attempts = Reassembler(
-            largest_body, max(1, limits.upload_memory // largest_body), self.unasked
-        )
-        self._outside = Reassembler(largest_body, 0)
+        self._in_attempts = Reassembler(body_limit, max(1, limits.upload_memory // body_limit), self.unasked)
+        self._outside = Reassembler(body_limit, 0)
 
     def open(
         self, token: str, frame: bytes, now: int, in_attempt: bool, finished: Container[bytes] = ()

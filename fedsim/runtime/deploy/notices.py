@@ -50,7 +50,7 @@ def deployment_notes(server_session: ServerSession) -> list[str]:
             f"In {counted(tracker.unchecked, 'attempt')}, the device did not take the server's settings, as "
             "one of the first release does not. Nothing shows that it trained as the scenario says."
         )
-    needed = tracker.attempts * (server_session.largest_update + _AROUND_AN_UPDATE)
+    needed = tracker.attempts * (server_session.longest_update + _AROUND_AN_UPDATE)
     if tracker.bytes_up > _WASTEFUL * needed:
         notes.append(
             f"Devices sent {tracker.bytes_up / needed:.1f} times the bytes that their updates take, so "

@@ -8,7 +8,8 @@ from typing import Any
 import tomli_w
 
 from fedsim.scenario.units import RATE, TIME, TIME_PER_EXAMPLE
-from fedsim.scenario.world.profile import Profile, Spread
+from fedsim.scenario.world.figures import Spread
+from fedsim.scenario.world.profile import Profile
 from fedsim.state import stored_as
 
 NAME = "observed-profile.toml"

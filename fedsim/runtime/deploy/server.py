@@ -21,7 +21,7 @@ from fedsim.clock import DAY, NEVER, SECOND
 from fedsim.errors import FedsimError, InputError
 from fedsim.protocol.coordinator import ClosedRound
 from fedsim.protocol.messages import Envelope, Refuse
-from fedsim.protocol.roles import build_coordinator, largest_body, longest_body
+from fedsim.protocol.roles import body_limit, build_coordinator, longest_body
 from fedsim.results.attempt_log import TEXTS
 from fedsim.results.callbacks import Callback, Round
 from fedsim.results.folder import write_atomically
@@ -69,9 +69,7 @@ class Server(RoundLoop):
         self._scenario = scenario
         coordinator = build_coordinator(scenario, setup.pipeline_spec, setup.initial_weights, deployed=True)
         super().__init__(setup, coordinator)
-        self._server_session = ServerSession(
-            scenario, coordinator, largest_body(scenario, setup.pipeline_spec)
-        )
+        self._server_session = ServerSession(scenario, coordinator, body_limit(scenario, setup.pipeline_spec))
         self.attempt_tracker = self._server_session.attempt_tracker
         seen = copy(setup.population)
         seen.describe = self._describe  # type: ignore[method-assign]

@@ -66,14 +66,14 @@ def alias_of(token: str) -> str:
 
 @stored_as("server_session", due="_due", refused="_refused")
 class ServerSession:
-    def __init__(self, scenario: Scenario, coordinator: Coordinator, largest_body: int) -> None:
+    def __init__(self, scenario: Scenario, coordinator: Coordinator, body_limit: int) -> None:
         self.coordinator = coordinator
         self.attempt_tracker = ObservedAttempts(scenario)
         self._reception = Reception(scenario, coordinator.pipeline.spec)
-        self.limiter = FrameLimiter(scenario, largest_body, self._reception.frame_size)
+        self.limiter = FrameLimiter(scenario, body_limit, self._reception.frame_size)
         self.models = StoredModels()
         self.last_check_in = 0
-        self.largest_update = longest_update(scenario, coordinator.pipeline.spec)
+        self.longest_update = longest_update(scenario, coordinator.pipeline.spec)
         self.attempts: dict[str, ObservedAttempt] = {}
         self.now = 0
         self.outbox: list[Envelope] = []

@@ -124,7 +124,8 @@ class FlowerSide(TrainingSide):
 
     def _train(self, weights: Vector, jobs: Sequence[Job]) -> list[Update]:
         [job] = jobs
-        with explained(), seeded(job.seed, CPU):
+        seed = Draws(self._scenario.seed, "local training").integer(job.seed) >> 1
+        with explained(), seeded(seed, CPU):
             client = self._client(job.device % self._partitions)
             arrays, examples, metrics = client.fit(
                 self._arrays(weights), self._clients.config(job.version + 1)

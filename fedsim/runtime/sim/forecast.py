@@ -14,7 +14,7 @@ from fedsim.protocol.coordinator import ClosedRound, Coordinator
 from fedsim.runtime.setup import Setup
 from fedsim.runtime.sim.supply import MOMENTS, Supply
 from fedsim.scenario.units import TIME
-from fedsim.scenario.world.profile import TracedLink
+from fedsim.scenario.world.measurements import TracedLink
 
 HOPELESS = 0.05
 """A run is given up if it can expect fewer rounds than this."""

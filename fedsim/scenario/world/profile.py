@@ -26,17 +26,6 @@ from fedsim.scenario.world.figures import (
 from fedsim.scenario.world.measurements import Capacity, CapacityOrPath, Link, TracedLink
 from fedsim.scenario.world.ranges import Written, as_numbers, check_ranges, figures, with_figures
 
-__all__ = [
-    "DIMENSIONS",
-    "Capacity",
-    "Profile",
-    "Spread",
-    "Tier",
-    "TracedLink",
-    "load_profile",
-    "profile_of_table",
-]
-
 
 def _two_ends(value: Any) -> Any:
     if not isinstance(value, list) or len(value) != 2 or {type(end) for end in value} - {str, int, float}:

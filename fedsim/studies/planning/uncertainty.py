@@ -16,7 +16,8 @@ from scipy.stats import qmc
 from fedsim.errors import InputError
 from fedsim.scenario.load import load_scenario, parse_value
 from fedsim.scenario.scenario import Scenario
-from fedsim.scenario.world.profile import DIMENSIONS, Profile, Tier
+from fedsim.scenario.world.figures import DIMENSIONS
+from fedsim.scenario.world.profile import Profile, Tier
 from fedsim.scenario.world.ranges import Written, as_numbers, with_figures
 
 _ONLY_RELATIVE = ("share", "check_in_weight")

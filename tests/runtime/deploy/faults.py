@@ -32,7 +32,7 @@ from fedsim.protocol.messages import (
     Upload,
     Verdict,
 )
-from fedsim.protocol.roles import build_coordinator, build_device_role, largest_body
+from fedsim.protocol.roles import body_limit, build_coordinator, build_device_role
 from fedsim.protocol.terms import TERMS, digest_of, terms_of
 from fedsim.runtime.deploy import frame_limiter
 from fedsim.runtime.deploy.device.session import DeviceSession
@@ -118,7 +118,7 @@ class ServerProcess:
     def __init__(self, scenario, folder):
         spec = build_pipeline_spec(scenario, LAYOUT, deployed=True)
         coordinator = build_coordinator(scenario, spec, np.zeros(SIZE, np.float32), deployed=True)
-        self.server_session = ServerSession(scenario, coordinator, largest_body(scenario, spec))
+        self.server_session = ServerSession(scenario, coordinator, body_limit(scenario, spec))
         self.journal = Journal(folder, scenario, self.server_session, self)
         self.pipeline = coordinator.pipeline
         self.journal.recover()

@@ -56,3 +56,11 @@ def test_a_flower_clients_update_goes_through_secure_aggregation(simulate, tmp_p
     run = simulate(SCENARIO, keys, client=Clients(None))
     assert load_file(run.folder / "model.safetensors")["0"] == pytest.approx(STEP, abs=1e-3)
     assert run.attempts.payload_up.min() > 3 * 32  # a share of a key for each of the others
+
+
+def test_a_flower_clients_draws_follow_the_scenarios_seed(simulate, monkeypatch, tmp_path):
+    monkeypatch.setattr(Stepping, "fit", lambda *_: ([np.random.random(4).astype(np.float32)], 10, {}))
+    keys = {"population": {"size": 1, "profile": write_profile(tmp_path)}, "server.cohort": 1}
+    runs = [simulate(SCENARIO, keys | {"seed": seed}, client=Clients(None)) for seed in (1, 1, 2)]
+    first, again, other = (run.summary["model_sha256"] for run in runs)
+    assert first == again != other

@@ -14,7 +14,7 @@ from fedsim.clock import SECOND
 from fedsim.errors import InputError
 from fedsim.protocol.device import Train
 from fedsim.protocol.messages import Admit, Location, Receipt, Refuse
-from fedsim.protocol.roles import build_device_role, largest_body, longest_update
+from fedsim.protocol.roles import body_limit, build_device_role, longest_update
 from fedsim.protocol.terms import TERMS, Admission, digest_of, explain, for_device, terms_of, with_settings
 from fedsim.protocol.wire import new_token
 from fedsim.runtime.deploy.device.connection import DeviceConnection, PlayedLink, mqtt_keep_alive
@@ -63,7 +63,7 @@ class DeviceClient:
         self._traits = traits | {TERMS: digest_of(self._terms)}
         self._eligible = eligible
         self._role = build_device_role(scenario, work.maker.spec, deployed=True)
-        self._largest_body = largest_body(scenario, work.maker.spec)
+        self._largest_body = body_limit(scenario, work.maker.spec)
         self._keep_alive = scenario.network.keep_alive / SECOND
         self._backoff = Backoff(access, self._keep_alive / 2, self.quiet)
         self._seconds_per_example = 0.0

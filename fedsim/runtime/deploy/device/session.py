@@ -53,7 +53,7 @@ class DeviceSession:
         scenario: Scenario,
         machine: Device,
         check_in: Envelope,
-        largest_body: int,
+        body_limit: int,
         on_admit: Callable[[Admit, Admission | None], None],
         random: Random,
         now: int,
@@ -73,8 +73,8 @@ class DeviceSession:
         self._keep_alive = scenario.network.keep_alive
         self._has_store = scenario.deployment.store_url is not None
         self._ends = now + scenario.deployment.longest_attempt
-        self._largest_body = largest_body
-        self._reassembler = Reassembler(largest_body, 1, UNASKED_DOWN)
+        self._largest_body = body_limit
+        self._reassembler = Reassembler(body_limit, 1, UNASKED_DOWN)
         self._arrivals: deque[int] = deque(maxlen=WIDEST_WINDOW)
         self._frames_since_break: int | None = None
         self._heard: set[bytes] = set()
