@@ -58,7 +58,7 @@ def test_a_timing_only_run_never_loads_torch(tmp_path):
 
 
 @pytest.mark.slow
-def test_the_default_scenario_learns(tmp_path):
+def test_the_default_scenario_learns(tmp_path, preloaded):
     assert command("run", "digits", "--out", tmp_path).returncode == 0
     assert json.loads((tmp_path / "summary.json").read_text())["accuracy"] >= 0.9
 

@@ -30,7 +30,7 @@ def released(tmp_path_factory):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("server", ["released", "current"])
-def test_both_releases_work_together(tmp_path, released, server):
+def test_both_releases_work_together(tmp_path, released, server, preloaded):
     tables = {
         "population": {"size": 4, "profile": write_profile(tmp_path), "check_in_interval": "0.3 s"},
         "task": {"model": {"kind": "size", "bytes": "1 MB"}, "examples_per_device": 20},

@@ -99,7 +99,7 @@ def renamed_copy(target):
 
 
 @pytest.mark.slow
-def test_renaming_attributes_and_classes_and_moving_a_module_break_no_stored_file(tmp_path):
+def test_renaming_attributes_and_classes_and_moving_a_module_break_no_stored_file(tmp_path, preloaded):
     renamed_copy(tmp_path)
     environment = os.environ | {"PYTHONPATH": str(tmp_path)}
     result = subprocess.run(

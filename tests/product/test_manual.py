@@ -29,10 +29,11 @@ DATASETS = {
 # These install, measure, or stand for a command on another machine.
 NOT_RUN = re.compile(r"^(sudo )?(make|pip|python) |SCENARIO|example\.org|scenario\.toml --", re.MULTILINE)
 END_BACKGROUND_JOBS = "trap 'kill $(jobs -p) 2>/dev/null || true; wait' EXIT\n"
-# Runs without a stated end are cut short.
+# Plans, and runs without a stated end, are cut short.
 PRELUDE = """
 fedsim() {
   case "$*" in
+    plan*) command fedsim "$@" --samples 4 ;;
     *stop.rounds*) command fedsim "$@" ;;
     run*) command fedsim "$@" $DATASET --set stop.rounds=2 --set report.enabled=false ;;
     baseline*) command fedsim "$@" $DATASET --epochs 1 ;;

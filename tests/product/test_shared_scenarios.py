@@ -51,7 +51,7 @@ def test_replay(simulate):
 
 
 @pytest.mark.slow
-def test_starved(tmp_path):
+def test_starved(tmp_path, preloaded):
     assert command("run", SCENARIOS / "starved.toml", "--out", tmp_path).returncode == 3
     assert json.loads((tmp_path / "summary.json").read_text())["status"] == "starved"
 

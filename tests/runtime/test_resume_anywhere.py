@@ -22,6 +22,7 @@ BASE = {
 TRAINED = {"task.dataset": "digits", "task.model": {"kind": "mlp", "hidden": [4]}}
 NAMED = {"population.addressable": True}
 PRIVATE = TRAINED | {"privacy": {"clip": 0.5, "noise_multiplier": 0.1, "max_participations": 3}}
+SOON = {"stop.virtual_time": "2 h"}  # some mixtures abandon every round
 ENTROPY = ["top_k", "quantize", "entropy"]
 SLOW = {"compute": {"median": "200 ms/example", "sigma": 0.7}, "round_trip": "300 ms"}
 SLOW |= {"uplink": {"median": "20 kbit/s", "sigma": 0.8}, "downlink": "50 kbit/s"}
@@ -37,7 +38,7 @@ CHOICES = [
     [
         {"server.over_selection": 1.6},
         {"server.over_selection": 2, "server.compute_per_round": "2 s"},
-        {"server.over_selection": 1.3, "server.deadline": "25 s", "server.min_updates": 4},
+        {"server.over_selection": 1.3, "server.deadline": "25 s", "server.min_updates": 4} | SOON,
         {"server.over_selection": 1.5, "secure_aggregation": {"enabled": True, "threshold": 3}},
         {"server.over_selection": 2, "server.deadline": "40 s", "secure_aggregation.enabled": True},
         {"server.over_selection": 1.5, "regions": {"count": 3, "ingress": "30 kbit/s", "round_trip": "1 s"}},

@@ -82,7 +82,7 @@ def test_each_method_meets_each_value_and_seed():
 
 
 @pytest.mark.slow
-def test_a_plain_script_sweeps_over_its_own_objects(tmp_path):
+def test_a_plain_script_sweeps_over_its_own_objects(tmp_path, preloaded):
     (tmp_path / "script.py").write_text(SCRIPT)
     done = subprocess.run(
         [sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, check=False

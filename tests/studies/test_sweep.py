@@ -66,7 +66,7 @@ def test_an_unsound_combination_fails_alone():
 
 
 @pytest.mark.slow
-def test_a_sweep_gives_the_results_of_single_runs_and_repeats_nothing(tmp_path, simulate):
+def test_a_sweep_gives_the_results_of_single_runs_and_repeats_nothing(tmp_path, simulate, preloaded):
     folder = tmp_path / "sweep"
     outcomes = list(sweep(points("server.cohort=5,8", seeds=2), folder))
     assert [each.status for each in outcomes] == ["finished"] * 4
@@ -83,7 +83,7 @@ def test_a_sweep_gives_the_results_of_single_runs_and_repeats_nothing(tmp_path, 
 
 
 @pytest.mark.slow
-def test_comparing_a_sweep_again_keeps_the_order_of_its_grid(tmp_path):
+def test_comparing_a_sweep_again_keeps_the_order_of_its_grid(tmp_path, preloaded):
     (tmp_path / "mine.toml").write_text(tomli_w.dumps(TIMING))
     done = command("sweep", "mine.toml", "--grid", "server.cohort=8,20,5", "--out", "sweep", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
@@ -107,7 +107,7 @@ class Step:
 
 
 @pytest.mark.slow
-def test_a_sweep_survives_failing_runs_and_ends_in_a_table_and_a_page(tmp_path):
+def test_a_sweep_survives_failing_runs_and_ends_in_a_table_and_a_page(tmp_path, preloaded):
     (tmp_path / "fragile.py").write_text(FRAGILE)
     server = {"cohort": 5, "optimizer": {"kind": "fragile.py:Step", "fate": "works"}}
     (tmp_path / "mine.toml").write_text(tomli_w.dumps(DIGITS | {"server": server}))

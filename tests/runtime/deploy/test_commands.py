@@ -22,7 +22,7 @@ EXAMPLE = ROOT / "examples/paho_client.py"
 
 
 @pytest.fixture
-def deploy(tmp_path):
+def deploy(tmp_path, preloaded):
     try:
         find_mosquitto()
     except InputError:

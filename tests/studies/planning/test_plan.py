@@ -135,7 +135,7 @@ def test_an_unsound_request_is_refused_before_any_work(cli, tmp_path, flags, wor
 
 
 @pytest.mark.slow
-def test_the_command_plans_a_real_model_over_processes(cli, simulate, tmp_path):
+def test_the_command_plans_a_real_model_over_processes(cli, simulate, tmp_path, preloaded):
     profile = write_profile(
         tmp_path, {"name": "<b>", "uplink": "1 Mbit/s", "ranges": {"uplink": ["1 Mbit/s", "1 Mbit/s"]}}
     )

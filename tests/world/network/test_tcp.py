@@ -72,7 +72,7 @@ def errors(table, pattern, folder):
 
 
 @pytest.mark.slow
-def test_the_stored_measurements_are_predicted(tmp_path):
+def test_the_stored_measurements_are_predicted(tmp_path, preloaded):
     found = errors(ROOT / "benchmarks/testbed/measurements.csv", "^grid", tmp_path)
     assert len(found) >= 40
     assert found.median() <= 0.05
