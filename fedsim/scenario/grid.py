@@ -147,7 +147,7 @@ def grid_points(
         try:
             rows.append((values, load_scenario(source, dict(parents_first))))
         except InputError as error:
-            rows.append((values, error))
+            rows.append((values, InputError(f"the method {values[_METHOD]}: {error}") if methods else error))
     groups = [[each for values, each in rows if values[key] == value] for key in grid for value in grid[key]]
     for group in [[each for _, each in rows], *groups]:
         if isinstance(group[0], InputError) and all(isinstance(each, InputError) for each in group):

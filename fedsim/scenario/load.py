@@ -14,7 +14,7 @@ from fedsim.scenario.combinations import check_combinations
 from fedsim.scenario.earlier_defaults import add_format_1_keys
 from fedsim.scenario.files import builtin_scenarios, check_depth, parse_toml, read_toml
 from fedsim.scenario.learning.files import TableFiles
-from fedsim.scenario.passed import PassedObject, passed_objects
+from fedsim.scenario.passed import PassedObject, is_object, passed_objects
 from fedsim.scenario.scenario import Scenario
 from fedsim.scenario.tables import Typed, retype_text, validate
 
@@ -48,6 +48,9 @@ def _override(values: dict[str, Any], key: str, value: Any) -> None:
         table = values.setdefault(parent, {})
         if isinstance(table, str):  # the short form of a choice
             table = {"path" if Path(table).suffix and ":" not in table else "kind": table}
+            values[parent] = table
+        elif is_object(table):
+            table = {"kind": table}
             values[parent] = table
         if not isinstance(table, dict):
             raise InputError(f"cannot set {key}: {parent} is not a table")

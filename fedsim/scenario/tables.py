@@ -165,6 +165,8 @@ class Choice:
             for kind in get_args(member.model_fields["kind"].annotation)
         }
 
+        names = ", ".join([*kinds, *["your own as module:Object"] * (Plugin in members)])
+
         def validate(value: Any, _inner: Any, info: ValidationInfo) -> Any:
             if isinstance(value, members):
                 return value
@@ -174,7 +176,7 @@ class Choice:
             if isinstance(table, dict) and "kind" not in table and self.path_kind and "path" in table:
                 table = {**table, "kind": self.path_kind}
             if not isinstance(table, dict) or not isinstance(kind := table.get("kind"), str):
-                raise ValueError(f'give a name or {{ kind = "name", ... }}; the names are {", ".join(kinds)}')
+                raise ValueError(f'give a name or {{ kind = "name", ... }}; the names are {names}')
             if (name := kind.strip().lower()) in kinds:
                 return kinds[name].model_validate({**table, "kind": name}, context=info.context)
             if Plugin in members and _PLUGIN.fullmatch(kind):
@@ -184,7 +186,7 @@ class Choice:
                 # An override of one option leaves a bare path in the place of the kind.
                 table = {"path": kind, **table, "kind": self.path_kind}
                 return kinds[self.path_kind].model_validate(table, context=info.context)
-            raise ValueError(f"unknown kind {kind!r}; {suggest(kind, kinds)}")
+            raise ValueError(f"unknown kind {kind!r}; {suggest(kind, kinds) if kinds else f'name {names}'}")
 
         return core_schema.with_info_wrap_validator_function(validate, handler(source))
 
