@@ -5,17 +5,15 @@ An update depends only on the weights and its job, never on the worker or on the
 
 import copy
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from fedsim.errors import InputError
 from fedsim.learning.data.device_data import DeviceData
 from fedsim.learning.data.own_held_out import OwnHeldOut
 from fedsim.learning.data.pool import Array
@@ -33,7 +31,8 @@ from fedsim.learning.models.widths import Narrow
 from fedsim.learning.task_kind import UNKNOWN, TaskKind
 from fedsim.learning.training.batches import batch_plan
 from fedsim.learning.training.client import Client, Device
-from fedsim.learning.training.plain.optimizer import LocalOptimizer
+from fedsim.learning.training.plain.client_checks import check_still_frozen, checked_metrics
+from fedsim.learning.training.plain.optimizer import JobOptimizers
 from fedsim.learning.training.randomness import OwnDropout, generator_of, seeded
 from fedsim.learning.training.trainer import examples_of, explained
 from fedsim.scenario.learning.training import TrainingTable
@@ -84,13 +83,6 @@ def _fresh_copy(module: nn.Module) -> nn.Module:
     return module
 
 
-def _as_metrics(returned: Any) -> dict[str, float]:
-    try:
-        return {str(name): float(value) for name, value in (returned if returned is not None else {}).items()}
-    except (AttributeError, TypeError, ValueError, RuntimeError):
-        raise InputError("training.client: train should return nothing, or numbers by name") from None
-
-
 class _Batches:
     """A job's batches, which may be gone through again. It keeps the first loss of each."""
 
@@ -139,6 +131,7 @@ class PlainTrainer:
         self.own = own or OwnTraining()
         self.module = _copy_to(module, device)
         self._narrow = {tier: _copy_to(each.module, device) for tier, each in self.own.narrow.items()}
+        self._frozen = {name: each for name, each in self.module.named_parameters() if not each.requires_grad}
         self.loss = loss
         self.kind = kind
         self.data = data
@@ -153,7 +146,7 @@ class PlainTrainer:
         self.draws_globally = True
         """Both cost time, so `detect_randomness` clears them for a model that does without."""
 
-    def detect_randomness(self, work: Any) -> None:
+    def detect_randomness(self, work: Callable[["PlainTrainer"], None]) -> None:
         """Learn which kinds of random draw `work` makes. It is called with this trainer's twin."""
         twin = copy.copy(self)
         twin.has_dropout = False
@@ -237,6 +230,7 @@ class PlainTrainer:
         batches = _Batches(self, job, steps)
         generator = generator_of(job)
         client = self.own.client
+        optimizers = JobOptimizers(self.training, module, layout, start, job)
 
         def loss_of(model: nn.Module, batch: Batch) -> Tensor:
             # Other threads may draw between two batches of the built-in training, but not within a client's.
@@ -250,14 +244,15 @@ class PlainTrainer:
             self._load(downloaded, weights, job)
             return downloaded.requires_grad_(False).eval()
 
-        def optimizer(model: nn.Module) -> LocalOptimizer:
-            return LocalOptimizer(self.training, model, layout, start, job)
-
         memory = {key: copy.deepcopy(value) for key, value in (job.memory or {}).items() if key != LOCAL}
-        device = Device(job, memory, loss_of, optimizer, global_model)
+        device = Device(job, memory, loss_of, optimizers.make, global_model)
         with self._own_draws(generator) if client else nullcontext():
-            metrics = _as_metrics((client or Client()).train(module, batches, device))
+            metrics = checked_metrics((client or Client()).train(module, batches, device))
         delta = read_weights(module, layout) - start
+        if client:
+            check_still_frozen(self._frozen)
+        if client and delta.any():
+            optimizers.check_were_used()
         if narrow:
             delta = narrow.widened(delta, len(weights))
         loss = metrics.pop("loss", batches.loss_sum.item() / batches.scored if batches.scored else math.nan)
@@ -268,4 +263,11 @@ class PlainTrainer:
             }
         if isinstance(self.data, OwnHeldOut) and len((held_out := self.data.held_out(job.device))[1]):
             metrics["personal_loss"], metrics["personal_accuracy"] = self._scores(module, job, *held_out)
-        return Update(delta, job.examples, loss, steps=batches.steps, memory=memory or None, metrics=metrics)
+        return Update(
+            delta,
+            job.examples,
+            loss,
+            steps=optimizers.steps or batches.steps,
+            memory=memory or None,
+            metrics=metrics,
+        )
