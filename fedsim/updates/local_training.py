@@ -15,6 +15,11 @@ from fedsim.updates.stage import OnDevice, Stage
 from fedsim.updates.update import Aggregate, Update, Vector
 
 _KEY = "client"
+_SERVERS_METRICS = {
+    *("accuracy", "top3_accuracy", "perplexity", "rmse", "mae", "r2", "equal_error_rate"),
+    *("epsilon", "delta", "noise_multiplier", "clip"),
+    *("learning_rate", "empty_round", "secure_seconds", "collection_seconds", "cdn_origin_bytes"),
+}
 
 
 @dataclass(frozen=True)
@@ -63,9 +68,10 @@ class ClientResults(Stage):
             self._metrics = {name: total / count for name, count, total in named if count > 0.5}
 
     def metrics(self) -> dict[str, float]:
-        """A client's name never stands in for a score of the server's."""
+        """A client's name never stands in for one that the summary or a stop reads as the server's."""
         return {
-            f"train_{name}" if name == "accuracy" else name: value for name, value in self._metrics.items()
+            f"train_{name}" if name in _SERVERS_METRICS else name: value
+            for name, value in self._metrics.items()
         }
 
     def evaluate(self, task: object, weights: Vector) -> dict[str, float]:
@@ -104,6 +110,12 @@ class NarrowModels(Stage):
         tier = update.traits.get("tier", "")
         tier = tier if tier in self._places else ""
         self._weights[tier] = self._weights.get(tier, 0.0) + update.weight
+        if (
+            tier and update.staleness
+        ):  # FedBuff moves all buffers towards the old version, even those it lacks
+            own = np.zeros_like(update.delta)
+            own[self._places[tier]] = update.delta[self._places[tier]]
+            update.delta = own
 
     def on_aggregate(self, aggregate: Aggregate) -> None:
         covering = np.zeros(len(aggregate.total))
