@@ -8,7 +8,6 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 from zlib import crc32
 
 import numpy as np
@@ -50,6 +49,11 @@ from fedsim.world.population.population import Population
 from fedsim.world.workload import Footprint, Workload
 
 
+def _most_examples(data: DeviceData, population: Population) -> int:
+    """Among the first devices, which stand for all."""
+    return max(map(data.count, range(min(population.size, 100))))
+
+
 class Task:
     def __init__(
         self,
@@ -59,16 +63,16 @@ class Task:
         data: DeviceData,
         metrics: OwnMetrics | None,
         notes: list[str],
-        tiers: list[str],
+        population: Population,
     ) -> None:
+        self._scenario = scenario
+        self._population = population
         self.module = learner.module
         self.loss = learner.loss
         self.kind = learner.kind
         self.feed = learner.feed
         self.flops_per_example = learner.cost.flops
-        filled = min(
-            max(map(data.count, range(min(scenario.population.size, 100)))) / scenario.training.batch_size, 1
-        )
+        filled = min(_most_examples(data, population) / scenario.training.batch_size, 1)
         narrow = {
             tier: (each.layout.size, each.activations * filled) for tier, each in learner.narrow.items()
         }
@@ -87,10 +91,14 @@ class Task:
         self.layout = layout_of(self.module)
         self.initial_weights = read_weights(self.module, self.layout)
         trained = by_keys(data) if isinstance(self.feed, AugmentedFeed) else data
+        tiers = [tier.name for tier in population.tiers]
         self.training = assemble_training(scenario, learner, trained, tiers)
         self.trainer = self.training.trainer
         self.scorer = Scorer(learner, self.layout, pool, metrics)
-        self._settings = scenario.run
+
+    def tier_of(self, device: int) -> str:
+        [tier] = self._population.tier_of(np.array([device]))
+        return self._population.tiers[tier].name
 
     def predict(self, weights: Vector, inputs: Array) -> Array:
         return self.scorer.predict(weights, inputs)
@@ -125,7 +133,7 @@ class Task:
 
     def save(self, weights: Vector, folder: Path) -> None:
         write_weights(self.module, self.layout, weights)
-        self.notes += write_safetensors(self.module, folder, self._settings)
+        self.notes += write_safetensors(self.module, folder, self._scenario.run)
         (folder / SCHEMA_FILE).write_bytes(self.schema.encode())
 
     def _current_export(self) -> bytes:
@@ -141,16 +149,13 @@ class Task:
     def export(self, folder: Path, trained_flops: float) -> list[str]:
         """Write the model that was saved last as ONNX, if the run is worth it. Returns notes."""
         traced = None if self.pool.has_dicts else partial(checked_export, self.module, self.test_inputs)
-        return write_onnx(self.module, folder, self._settings, trained_flops, traced, self._current_export)
+        return write_onnx(
+            self.module, folder, self._scenario.run, trained_flops, traced, self._current_export
+        )
 
 
 class SiloTask(Task):
     """Also scores each silo on its own held-out examples, beside a model that it trained alone."""
-
-    def __init__(self, population: Population, scenario: Scenario, *parts: Any) -> None:
-        super().__init__(scenario, *parts)
-        self._population = population
-        self._scenario = scenario
 
     def _by_silo(self, weights_of: Callable[[str], Vector]) -> dict[str, dict[str, float]]:
         silos = self.pool.test_users
@@ -167,10 +172,12 @@ class SiloTask(Task):
         [traits] = self._population.traits(
             np.array([device]), Workload(4 * self.layout.size, max(self.flops_per_example, 1.0))
         )
+        tier = self.tier_of(device)
         return train_alone(
             self.trainer,
             self.initial_weights,
             device,
+            "" if tier in self._scenario.task.widths else tier,  # it is scored as the whole model
             self.data.count(device),
             traits.time_per_example,
             self._scenario,
@@ -211,12 +218,23 @@ def _held_out_note(pool: Pool) -> list[str]:
     return [f"Scores are on {examples:,} examples of {users:,} held-out users, who never train."]
 
 
-def _local_note(scenario: Scenario) -> list[str]:
-    return [
+def _local_notes(scenario: Scenario, pool: Pool) -> list[str]:
+    notes = [
         "Scores are those of each round's devices after their training, each on the "
         f"{scenario.task.local_test_share:.0%} of its examples that it holds out. In the saved model, the "
         "tensors of task.local have their initial values."
     ]
+    unscored = {
+        "task.metrics": scenario.task.metrics is not None,
+        "validation scores": pool.validation is not None,
+        "the silos' scores alone": isinstance(scenario.task.dataset, Silos),
+        "the backdoor's success": scenario.attack.name == "backdoor",
+    }
+    if names := [name for name, is_asked in unscored.items() if is_asked]:
+        notes.append(
+            f"With task.local there is no one model to score, so these are left out: {', '.join(names)}."
+        )
+    return notes
 
 
 def _frozen_note(task: Task, scenario: Scenario) -> list[str]:
@@ -231,7 +249,7 @@ def _frozen_note(task: Task, scenario: Scenario) -> list[str]:
 
 def _check_memory(task: Task, scenario: Scenario, population: Population) -> None:
     """A chunk's examples and their batch plan are in memory at once."""
-    count = max(map(task.data.count, range(min(population.size, 100))))
+    count = _most_examples(task.data, population)
     chunk = min(task.trainer.chunk_size, scenario.server.cohort, population.size)
     loaded = chunk if task.trainer.path == "stacked" else 1
     what = f"training {chunk:,} devices of {count:,} examples at once"
@@ -244,6 +262,21 @@ def _check_memory(task: Task, scenario: Scenario, population: Population) -> Non
         _, activations = model_size(choice, task.schema.shape, task.kind.outputs)
         batch = min(scenario.training.batch_size, count)
         require_memory(4 * activations * batch, "training.batch_size", f"a batch of {batch:,} examples")
+
+
+def _check_scores(task: Task, scenario: Scenario) -> None:
+    """Tries the user's metrics, and refuses an accuracy to stop at that would never be measured."""
+    table = scenario.task
+    stops = scenario.stop.accuracy is not None
+    if stops and table.local and (scenario.privacy.clip is not None or not table.local_test_share):
+        raise InputError(
+            "stop.accuracy: with task.local the scores are the devices' own, which need a "
+            "task.local_test_share and are not sent under privacy"
+        )
+    if stops or table.metrics is not None:
+        scores = task.evaluate(task.initial_weights)
+        if stops and "accuracy" not in scores:
+            raise InputError(f"stop.accuracy: this task has no accuracy, only {', '.join(scores)}")
 
 
 def _learner(scenario: Scenario, pool: Pool, objects: Objects) -> Learner:
@@ -264,15 +297,14 @@ def build_task(scenario: Scenario, population: Population, objects: Objects | No
     choice = scenario.task.metrics
     metrics = None if choice is None else OwnMetrics(objects, choice, pool.schema, learner.kind)
     read = pool.reading.lines() if pool.reading else []
-    make: Callable[..., Task] = (
-        partial(SiloTask, population) if isinstance(scenario.task.dataset, Silos) else Task
-    )
+    # With local tensors there is no one model to set against a silo's own.
+    make = SiloTask if isinstance(scenario.task.dataset, Silos) and not scenario.task.local else Task
     tiers = [tier.name for tier in population.tiers]
     if unknown := [tier for tier in scenario.task.widths if tier not in tiers]:
         raise InputError(f"task.widths: the profile has no tier {unknown[0]!r}; {suggest(unknown[0], tiers)}")
-    scored = _local_note(scenario) if scenario.task.local else _held_out_note(pool)
-    task = make(scenario, learner, pool, data, metrics, [*read, *pool.notes, *notes, *scored], tiers)
-    if pool.validation is not None:
+    scored = _local_notes(scenario, pool) if scenario.task.local else _held_out_note(pool)
+    task = make(scenario, learner, pool, data, metrics, [*read, *pool.notes, *notes, *scored], population)
+    if pool.validation is not None and not scenario.task.local:
         task.notes.append(f"Validation scores are on {len(pool.validation):,} examples, which never train.")
     task.notes += [task.kind.note(), *learner.notes]
     _check_memory(task, scenario, population)
@@ -282,8 +314,5 @@ def build_task(scenario: Scenario, population: Population, objects: Objects | No
     # Exporting changes torch's global settings for a moment, so it is done before any worker starts.
     if isinstance(predictor := task.scorer.predictor, TorchModel) and predictor.reason:
         task.notes.append(f"Evaluation ran in torch, because the export failed: {predictor.reason}.")
-    if scenario.stop.accuracy is not None or scenario.task.metrics is not None:
-        scores = task.evaluate(task.initial_weights)
-        if scenario.stop.accuracy is not None and "accuracy" not in scores:
-            raise InputError(f"stop.accuracy: this task has no accuracy, only {', '.join(scores)}")
+    _check_scores(task, scenario)
     return task

@@ -72,6 +72,15 @@ class Scorer:
         labels = np.zeros(len(inputs), self._pool.labels.dtype)
         return np.concatenate([outputs for outputs, *_ in self._batches(weights, inputs, labels)])
 
+    def score_parts(
+        self, weights: Vector, inputs: Array, labels: Array, parts: Iterable[Array | slice]
+    ) -> list[dict[str, float]]:
+        """The standard scores of each part of these examples."""
+        if self._dicts:  # the model's own loss may not follow from its outputs
+            return [self.score(weights, inputs[part], labels[part], with_metrics=False) for part in parts]
+        outputs = self.predict(weights, inputs)
+        return [standard_scores(outputs[part], labels[part], self._loss, self.kind) for part in parts]
+
     def _goes_by_batch(self, labels: Array, has_metrics: bool) -> bool:
         if self._dicts or not self.kind.counted(labels).any():
             return bool(self._dicts)

@@ -5,6 +5,7 @@ Alone, a silo starts from the same weights and does the same local work in each 
 
 import csv
 import math
+from dataclasses import replace
 from pathlib import Path
 
 from fedsim.draws import Draws
@@ -23,15 +24,24 @@ def rounds_alone(scenario: Scenario) -> int:
 
 
 def train_alone(
-    trainer: Trainer, weights: Vector, device: int, examples: int, time_per_example: float, scenario: Scenario
+    trainer: Trainer,
+    weights: Vector,
+    device: int,
+    tier: str,
+    examples: int,
+    time_per_example: float,
+    scenario: Scenario,
 ) -> Vector:
     """The same local work as in the federation, without the others."""
     seeds = Draws(scenario.seed, "training alone")
+    memory = None
     for version in range(rounds_alone(scenario)):
         job = plan_job(
             scenario.training, device, seeds.integer(device, version), version, examples, time_per_example
         )
-        weights = weights + trainer.train(weights, [job])[0].delta
+        [update] = trainer.train(weights, [replace(job, tier=tier, memory=memory)])
+        weights = weights + update.delta
+        memory = update.memory
     return weights
 
 

@@ -95,12 +95,12 @@ def _by_label(task: "Task", weights: Vector) -> dict[str, dict[str, float]]:
     stride = -(-len(task.test_labels) // _example_budget(task))
     rows = np.random.default_rng(0).permutation(len(task.test_labels))[::stride]
     labels = task.test_labels[rows]
-    outputs = task.predict(weights, task.test_inputs[rows])
     names, counts = np.unique(labels[task.kind.counted(labels)], return_counts=True)
+    commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_LABELS])
+    parts = [labels == name for name in names[commonest]]
+    found = task.scorer.score_parts(weights, task.test_inputs[rows], labels, parts)
     scores = {}
-    for row in np.sort(np.argsort(-counts, kind="stable")[:MOST_LABELS]):
-        chosen = labels == names[row]
-        score = task.score(outputs[chosen], labels[chosen])
+    for row, score in zip(commonest, found, strict=True):
         kept: dict[str, float] = {key: score[key] for key in ("accuracy", "loss") if key in score}
         if "accuracy" in kept:
             kept["accuracy_interval"] = share_interval(kept["accuracy"], counts[row])

@@ -29,7 +29,7 @@ def _score(task: Any, weights: Vector, inputs: NDArray[Any], labels: NDArray[Any
     """The number of examples, and the scores times that number. NaN for a score that the task lacks."""
     if not task.kind.counted(labels).any():
         return np.zeros(3)
-    scores = task.score(task.predict(weights, inputs), labels)
+    [scores] = task.scorer.score_parts(weights, inputs, labels, [slice(None)])
     return len(labels) * np.array([1, *(scores.get(name, np.nan) for name in _SCORES)])
 
 
@@ -43,7 +43,9 @@ class DeviceEvaluation(Stage):
     """Each update carries the score of the version that its device downloaded."""
 
     def __init__(self, scenario: Scenario, deployed: bool) -> None:
-        self._devices = [] if deployed else _sample(scenario)
+        # Where devices score models of their own, a gap to the server's version is no bias of selection.
+        is_comparable = not (deployed or scenario.task.local or scenario.task.widths)
+        self._devices = _sample(scenario) if is_comparable else []
         self._metrics: dict[str, float] = {}
         self._fair: dict[str, float] = {}
         """The current version's scores on uniformly drawn devices, if it was evaluated."""
@@ -101,12 +103,15 @@ class Personalization(Stage):
         self._rate = scenario.training.learning_rate
         self._seeds = Draws(scenario.seed, "fine-tuning")
 
-    def _job(self, device: int, count: int) -> Job:
+    def _job(self, device: int, count: int, tier: str) -> Job:
         seed = self._seeds.integer(device)
-        return Job(device, seed, 0, count - count // 4, self._rate, transform=Split(seed))
+        return Job(device, seed, 0, count - count // 4, self._rate, transform=Split(seed), tier=tier)
 
     def evaluate(self, task: Any, weights: Vector) -> dict[str, float]:
-        jobs = [self._job(each, count) for each in self._devices if (count := task.data.count(each)) >= 4]
+        counts = {device: task.data.count(device) for device in self._devices}
+        jobs = [
+            self._job(device, count, task.tier_of(device)) for device, count in counts.items() if count >= 4
+        ]
         before = np.zeros(3)
         after = np.zeros(3)
         size = task.trainer.chunk_size

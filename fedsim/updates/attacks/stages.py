@@ -85,6 +85,10 @@ class LabelFlip(Attack):
 class Backdoor(Attack):
     """Model replacement: scaled so that a round's attackers together undo the averaging."""
 
+    def __init__(self, scenario: Scenario, layout: Layout) -> None:
+        super().__init__(scenario, layout)
+        self._has_local = bool(scenario.task.local)
+
     def aim(self, classes: int | None) -> None:
         if classes is None:
             raise InputError("attack.kind: backdoor needs a task with classes")
@@ -98,6 +102,8 @@ class Backdoor(Attack):
         return delta * (self._table.scale or (claimed + honest) / claimed)
 
     def evaluate(self, task: Any, weights: Vector) -> dict[str, float]:
+        if self._has_local:  # the server's model lacks what the devices have learnt
+            return {}
         target = self._table.target
         labels = task.test_labels
         others = (labels != target) & task.kind.counted(labels)

@@ -133,3 +133,35 @@ def test_attackers_flip_the_labels_of_dicts(simulate):
 def test_mistakes_are_named(model, data, message):
     with pytest.raises(fedsim.InputError, match=message):
         task_of(model, data)
+
+
+class OnlyLoss(Bag):
+    def forward(self, input_ids, attention_mask, labels):
+        return 10 * super().forward(input_ids, attention_mask, labels)["loss"]
+
+
+class TenfoldLoss(Bag):
+    def forward(self, input_ids, attention_mask, labels):
+        found = super().forward(input_ids, attention_mask, labels)
+        return found | {"loss": 10 * found["loss"]}
+
+
+class NextToken(Bag):
+    def forward(self, input_ids, attention_mask, labels):
+        logits = self.embedding(input_ids) @ self.embedding.weight.T
+        return {"logits": logits, "loss": functional.cross_entropy(logits[:, :-1].mT, labels[:, 1:])}
+
+
+@pytest.mark.parametrize("model", [OnlyLoss, TenfoldLoss, NextToken])
+def test_devices_and_labels_are_scored_by_the_models_own_loss(simulate, tmp_path, model):
+    """Both devices take part, so their scores have no bias."""
+    items = [{"input_ids": text} for text in TEXTS[:16]] if model is NextToken else ITEMS[:16]
+    keys = {"population": {"size": 2, "profile": write_profile(tmp_path)}, "task.examples_per_device": None}
+    keys |= {"server.cohort": 2, "stop.rounds": 2, "evaluation": {"on_devices": True, "personalized": True}}
+    run = simulate(DIGITS, keys, model=model, data=fedsim.Data({"a": items[:8], "b": items[8:]}, items))
+    metrics = run.summary["metrics"]
+    assert metrics["device_loss_bias"] == pytest.approx(0, abs=1e-5)
+    assert metrics["unpersonalized_loss"] == pytest.approx(metrics["loss"], rel=0.7)
+    if model is not NextToken:
+        by_label = [run.summary["groups"]["label"][str(item["label"])]["loss"] for item in items]
+        assert np.mean(by_label) == pytest.approx(metrics["loss"], rel=1e-5)

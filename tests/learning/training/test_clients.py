@@ -203,6 +203,42 @@ def test_with_local_tensors_devices_are_scored_on_examples_that_they_hold_out(fe
     assert run.summary["accuracy"] == run.summary["metrics"]["personal_accuracy"] < 0.4
 
 
+@pytest.mark.parametrize(
+    ("keys", "options"), [({"task.local": ["2.*"]}, {}), ({"task.widths": {"tier 0": 0.1}}, {"model": None})]
+)
+def test_models_that_differ_between_devices_are_not_taken_for_a_bias_of_selection(federate, keys, options):
+    metrics = federate(keys | {"evaluation.on_devices": True, "stop.rounds": 2}, **options).summary["metrics"]
+    assert "device_loss" in metrics
+    assert "device_loss_bias" not in metrics
+
+
+def test_a_backdoor_is_not_scored_on_a_model_without_its_local_tensors(federate):
+    run = federate({"task.local": ["2.*"], "attack": {"kind": "backdoor", "share": 0.5}, "stop.rounds": 1})
+    assert "backdoor_success" not in run.summary["metrics"]
+    assert any(note.endswith("left out: the backdoor's success.") for note in run.summary["notes"])
+
+
+QUICK_SILOS = {"run.broker": "memory", "run.export_onnx": False, "task.examples_per_device": 10}
+
+
+def test_silos_may_keep_local_tensors(simulate):
+    run = simulate("silos", QUICK_SILOS | {"task.local": ["3.*"], "stop.rounds": 1})
+    assert run.summary["accuracy"] == run.summary["metrics"]["personal_accuracy"]
+    assert run.silos.empty
+
+
+def test_a_client_knows_its_tier_and_remembers_in_the_simulators_own_measurements(simulate):
+    class Counting(fedsim.Client):
+        def train(self, model, batches, device):
+            assert device.tier
+            assert device.round == 1 or device.memory["round"] == device.round - 1
+            device.memory["round"] = device.round
+
+    keys = QUICK_SILOS | {"evaluation.personalized": True, "stop.rounds": 2}
+    run = simulate("silos", keys, client=Counting())
+    assert run.silos.alone.equals(run.silos.federated)
+
+
 def test_heterofl_averages_each_value_over_the_models_that_have_it(federate):
     make = example("heterofl")["Model"]
     start = make()
@@ -258,6 +294,17 @@ def test_a_client_that_draws_and_remembers_repeats_with_any_workers(federate, ke
     assert "server" in keys or visits == pytest.approx([1, 2, 3], abs=0.01)
 
 
+def test_a_clients_metrics_never_stand_in_for_the_runs_own(federate):
+    class Reporting(fedsim.Client):
+        def train(self, model, batches, device):
+            return {"epsilon": 0.5, "learning_rate": 3}
+
+    summary = federate({"stop.rounds": 1}, client=Reporting()).summary
+    assert summary["epsilon"] is None
+    assert summary["metrics"]["learning_rate"] == 0.1
+    assert (summary["metrics"]["train_epsilon"], summary["metrics"]["train_learning_rate"]) == (0.5, 3)
+
+
 def test_the_base_client_is_the_built_in_training(federate):
     run = federate(client=fedsim.Client())
     assert run.summary["training_path"] == "stacked"
@@ -298,6 +345,58 @@ def test_a_module_that_the_script_has_imported_is_not_imported_again(federate, t
     assert module.BUILT
 
 
+class Ditto(fedsim.Client):
+    def train(self, model, batches, device):
+        super().train(copy.deepcopy(model), batches, device)
+        super().train(model, batches, device)
+
+
+SCAFFOLD = {"server.algorithm": "scaffold", "population.addressable": True}
+
+
+def test_the_steps_of_a_personal_copy_do_not_count_for_scaffold(federate):
+    built_in = small()
+    built_in.load_state_dict(load_file(federate(SCAFFOLD).folder / "model.safetensors"))
+    assert_weights(federate(SCAFFOLD, client=Ditto()), built_in)
+
+
+class FirstLayer(fedsim.Client):
+    def train(self, model, batches, device):
+        optimizer = device.optimizer(model[0])
+        for batch in batches:
+            descend(model, lambda: device.loss(model, batch), optimizer, steps=1)  # noqa: B023
+
+
+def test_the_optimiser_of_a_part_has_the_proximal_term(federate):
+    def train(model, inputs, labels, _):
+        start = nn.utils.parameters_to_vector(model[0].parameters()).detach()
+
+        def loss():
+            distance = nn.utils.parameters_to_vector(model[0].parameters()) - start
+            return cross_entropy(model(inputs), labels) + 5 / 2 * distance.square().sum()
+
+        descend(model, loss, torch.optim.SGD(model[0].parameters(), 0.1))
+
+    assert_weights(federate({"training.proximal": 5}, client=FirstLayer()), plain_loop(small(), train))
+
+
+class WithTorchsOptimizer(fedsim.Client):
+    def train(self, model, batches, device):
+        batch = next(iter(batches))
+        descend(model, lambda: device.loss(model, batch))
+
+
+class Unfreezing(fedsim.Client):
+    def train(self, model, batches, device):
+        super().train(model.requires_grad_(True), batches, device)
+
+
+def with_frozen_base():
+    model = small()
+    model[0].requires_grad_(False)
+    return model
+
+
 class Broken(fedsim.Client):
     def train(self, model, batches, device):
         return np.zeros(3)
@@ -307,8 +406,16 @@ class Broken(fedsim.Client):
     ("keys", "options", "message"),
     [
         ({}, {"client": Broken()}, "should return nothing, or numbers by name"),
+        (SCAFFOLD, {"client": WithTorchsOptimizer()}, "leave out the correction"),
+        ({"training.proximal": 1}, {"client": WithTorchsOptimizer()}, "leave out training.proximal"),
+        ({}, {"client": Unfreezing(), "model": with_frozen_base}, "unfreezes 0.weight"),
         ({}, {"client": object()}, "should be a fedsim.Client"),
         ({"task.local": ["head.*"]}, {}, "no tensor is named like 'head"),
+        (
+            {"task.local": ["2.*"], "privacy": {"clip": 1, "noise_multiplier": 1}, "stop.accuracy": 0.5},
+            {},
+            "not sent under privacy",
+        ),
         ({"task.local": ["*"]}, {}, "no parameter to federate"),
         ({"task.widths": {"tier 0": 0.5}}, {}, "takes `width`"),
         (
