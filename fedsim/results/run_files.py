@@ -5,6 +5,7 @@ It knows nothing of either, and reads nothing outside the folder. A damaged file
 
 import json
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -73,24 +74,36 @@ class RunFiles:
             self._analyses[analyse] = analyse(self)
         return self._analyses[analyse]
 
-    def _read(self, name: str, reader: Any, **options: Any) -> Any:
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[Path]:
+        path = self.folder / name
         try:
-            return reader(self.folder / name, **options)
+            yield path
         except FileNotFoundError:
-            raise InputError(f"{self.folder / name} is missing") from None
-        except (OSError, ValueError) as error:
-            raise InputError(f"{self.folder / name} is damaged: {error}") from None
+            raise InputError(f"{path} is missing") from None
+        except (OSError, ValueError, pa.ArrowException) as error:
+            raise InputError(f"{path} is damaged: {error}") from None
+
+    @contextmanager
+    def _log(self, **options: Any) -> Iterator[pq.ParquetFile]:
+        with (
+            self._reading("attempts.parquet") as path,
+            pq.ParquetFile(path, page_checksum_verification=True, pre_buffer=False, **options) as file,
+        ):
+            yield file
 
     def read_json(self, name: str) -> Any:
         """None if the run has no such file."""
         if not (self.folder / f"{name}.json").exists():
             return None
-        return self._read(f"{name}.json", lambda path: json.loads(path.read_bytes()))
+        with self._reading(f"{name}.json") as path:
+            return json.loads(path.read_bytes())
 
     def _csv(self, name: str) -> "pd.DataFrame":
         import pandas as pd
 
-        return self._read(f"{name}.csv", pd.read_csv, engine="pyarrow")
+        with self._reading(f"{name}.csv") as path:
+            return pd.read_csv(path, engine="pyarrow")
 
     @property
     def name(self) -> str:
@@ -148,18 +161,21 @@ class RunFiles:
 
         if not (self.folder / "silos.csv").exists():
             return pd.DataFrame()
-        return self._read("silos.csv", pd.read_csv, converters={"silo": str})
+        with self._reading("silos.csv") as path:
+            return pd.read_csv(path, converters={"silo": str})
 
     @cached_property
     def attempts(self) -> "pd.DataFrame":
         """A row for each attempt, with its device, times, outcome, bytes and energy."""
-        return self._read("attempts.parquet", pq.ParquetFile).read().to_pandas()
+        with self._log() as file:
+            return file.read().to_pandas()
 
     @cached_property
     def attempt_parts(self) -> np.ndarray:
         """A row for each part of the log: its attempts, their first check-in and their last end."""
-        metadata = self._read("attempts.parquet", pq.read_metadata)
-        columns = [metadata.schema.names.index(name) for name in ("checked_in", "ended")]
+        with self._log() as file:
+            metadata = file.metadata
+            columns = [metadata.schema.names.index(name) for name in ("checked_in", "ended")]
         parts = []
         for group in map(metadata.row_group, range(metadata.num_row_groups)):
             first, last = (group.column(column).statistics for column in columns)
@@ -178,25 +194,27 @@ class RunFiles:
         A number that is not known is NaN, and text is a `pandas.Categorical`. `during` leaves out the parts
         that have no attempt between those two times.
         """
-        file = self._read("attempts.parquet", pq.ParquetFile, read_dictionary=TEXTS, pre_buffer=False)
-        columns = file.schema_arrow.names
-        present = [name for name in names if name in columns]
-        for index in self.parts_during(during) if during else range(file.num_row_groups):
-            part = file.read_row_group(index, present, use_threads=False)
-            yield {
-                name: _values(part[name]) if name in present else np.full(len(part), np.nan) for name in names
-            }
+        with self._log(read_dictionary=TEXTS) as file:
+            columns = file.schema_arrow.names
+            present = [name for name in names if name in columns]
+            for index in self.parts_during(during) if during else range(file.num_row_groups):
+                part = file.read_row_group(index, present, use_threads=False)
+                yield {
+                    name: _values(part[name]) if name in present else np.full(len(part), np.nan)
+                    for name in names
+                }
 
     @cached_property
     def sampled_attempts(self) -> "pd.DataFrame":
         """All the attempts of a small run, and a uniform sample of a large one's."""
-        file = self._read("attempts.parquet", pq.ParquetFile, pre_buffer=False)
-        if file.metadata.num_rows <= SAMPLED_ATTEMPTS:
-            return self.attempts
-        random = np.random.default_rng(0)
-        share = SAMPLED_ATTEMPTS / file.metadata.num_rows
-        parts = (file.read_row_group(index, use_threads=False) for index in range(file.num_row_groups))
-        return pa.concat_tables(part.filter(random.random(len(part)) < share) for part in parts).to_pandas()
+        with self._log() as file:
+            if file.metadata.num_rows <= SAMPLED_ATTEMPTS:
+                return self.attempts
+            random = np.random.default_rng(0)
+            share = SAMPLED_ATTEMPTS / file.metadata.num_rows
+            parts = (file.read_row_group(index, use_threads=False) for index in range(file.num_row_groups))
+            kept = [part.filter(random.random(len(part)) < share) for part in parts]
+        return pa.concat_tables(kept).to_pandas()
 
     @property
     def device_day(self) -> "pd.DataFrame":
