@@ -25,6 +25,7 @@ from fedsim.scenario.run import StopTable
 from fedsim.scenario.scenario import Scenario
 from fedsim.scenario.tables import validate
 from fedsim.scenario.world.profile import Profile, load_profile
+from fedsim.text import as_cell
 
 HASHED_BYTES = 2**28
 """A larger input is known by its size and this much of its beginning."""
@@ -136,7 +137,7 @@ def _earlier_values(folder: Path, rounds: list[dict[str, str]], metric: str) -> 
     if metric in ("loss", "accuracy"):
         return [float(row[metric]) for row in rounds if row[metric]]
     with (folder / "metrics.csv").open(newline="", encoding="utf-8") as file:
-        rows = [row for row in csv.DictReader(file) if row["metric"] == metric]
+        rows = [row for row in csv.DictReader(file) if row["metric"] == as_cell(metric)]
     return [float(row["value"]) for row in rows if int(row["round"]) <= len(rounds)]
 
 

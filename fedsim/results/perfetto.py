@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
+from fedsim.results.analysis.critical_path import openings
 from fedsim.results.folder import write_atomically
 from fedsim.results.run_files import RunFiles
 
@@ -37,14 +38,14 @@ def _title(process: int, name: str) -> dict[str, Any]:
 
 def _rounds(run: RunFiles) -> list[dict[str, Any]]:
     events = [_title(_SERVER, "server")]
-    opened = 0.0
+    is_sync = run.scenario.server.mode == "sync"
+    starts = openings(run) if is_sync else np.r_[0, run.closings.closed.to_numpy(float)]
     free = 0.0
-    for each in run.closings.itertuples():
+    for opened, each in zip(starts[:-1].tolist(), run.closings.itertuples(), strict=True):
         name = f"round {each.round}" + ("" if each.committed else " (abandoned)")
         events.append(_slice(name, _SERVER, 1, opened, each.closed, reason=each.reason))
         if each.ended > each.closed:
             events.append(_slice(f"aggregate {each.round}", _SERVER, 2, max(each.closed, free), each.ended))
-        opened = each.ended if run.scenario.server.mode == "sync" else each.closed
         free = each.ended
     return events
 
@@ -62,8 +63,8 @@ def write_perfetto(run: RunFiles, path: Path) -> int:
             if free and free[0][0] < each.admitted:
                 track = heapq.heappop(free)[1]
             else:
-                track = tracks + 1
-                tracks = track
+                tracks += 1
+                track = tracks
             heapq.heappush(free, (each.ended, track))
             details = {"device": each.device, "round": each.round}
             events.append(_slice(each.outcome, process, track, each.admitted, each.ended, **details))
