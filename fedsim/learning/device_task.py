@@ -20,7 +20,7 @@ from fedsim.learning.data.readers.user_files import data_files
 from fedsim.learning.data.readers.voices import voice_examples
 from fedsim.learning.data.readers.wisdm import read_wisdm
 from fedsim.learning.data.readers.words import read_messages, text_examples
-from fedsim.learning.data.schema import Schema, plain_schema
+from fedsim.learning.data.schema import Schema, numbered_classes, plain_schema
 from fedsim.learning.learner import build_learner
 from fedsim.learning.models.weights import layout_of
 from fedsim.learning.objects import Objects
@@ -35,7 +35,7 @@ _IMAGE_SIDES = {"digits": 8, "mnist": 28, "fashion-mnist": 28}
 def _known_schema(scenario: Scenario, path: Path) -> Schema:
     assert scenario.task.dataset is not None
     if side := _IMAGE_SIDES.get(scenario.task.dataset.kind):
-        return Schema((1, side, side), [str(label) for label in range(10)])
+        return Schema((1, side, side), numbered_classes(10))
     if isinstance(scenario.task.model, Plugin | kinds.Passed) and path.suffix.lower() == ".npz":
         examples, _ = _read_npz(scenario, path)
         return plain_schema(examples.inputs, examples.labels)
@@ -58,9 +58,8 @@ def _read_examples(scenario: Scenario, path: Path, schema: Schema) -> tuple[Exam
         lines = read_text(path, choice.encoding).splitlines()
         return text_examples(lines, schema), Reading(path, form="a message on each line")
     if isinstance(choice, kinds.Fsdd | kinds.Voices):
-        return voice_examples(path, schema), Reading(
-            path, form="WAV files of the speaker that it is named after"
-        )
+        reading = Reading(path, form="WAV files of the speaker that it is named after")
+        return voice_examples(path, schema), reading
     if isinstance(choice, kinds.Wisdm):
         return read_wisdm(path, choice)
     if isinstance(choice, kinds.Columns) and schema.columns:

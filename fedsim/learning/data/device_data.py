@@ -79,16 +79,8 @@ class UserData(FromPool):
     def user(self, device: int) -> int:
         return int(self._owners[device % len(self._owners)])
 
-    def user_name(self, device: int) -> str:
-        return self._users.names[self.user(device)]
-
     def names_of(self, devices: Ints) -> list[str]:
         return [self._users.names[user] for user in self._owners[devices % len(self._owners)].tolist()]
-
-    @property
-    def user_names(self) -> list[str]:
-        """Those of the first devices. Any further devices go through them again."""
-        return [self._users.names[owner] for owner in self._owners.tolist()]
 
     def device_of(self, name: str) -> int:
         return self._owners.tolist().index(self._users.names.index(name))

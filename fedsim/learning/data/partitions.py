@@ -147,8 +147,8 @@ class CorrelatedPartition(Partition):
 
     def _draw(self, device: int, random: np.random.Generator) -> Ints:
         group = self._group(device)
-        (low, high) = self._bounds[group : group + 2]
-        (places, chances) = random.random((2, self._sizes[group]))
+        low, high = self._bounds[group : group + 2]
+        places, chances = random.random((2, self._sizes[group]))
         places = np.where(chances < self._strength, low + places * (high - low), places)
         return self._by_label[(places * len(self._labels)).astype(np.int64)]
 

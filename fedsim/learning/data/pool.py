@@ -148,7 +148,7 @@ def hold_out_of_each(examples: Examples, share: float) -> tuple[Examples, Exampl
 def make_pool(train: Examples, test: Examples, schema: Schema, **details: Any) -> Pool:
     if not len(train) or not len(test):
         raise InputError("task.dataset: has too few examples both to train and to test")
-    (train, users) = _by_user(train)
-    (test, test_users) = _by_user(test)
+    train, users = _by_user(train)
+    test, test_users = _by_user(test)
     arrays = (train.inputs, train.labels, test.inputs, test.labels)
     return Pool(*arrays, schema, users, test_users, keys=train.keys, **details)

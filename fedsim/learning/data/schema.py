@@ -15,6 +15,7 @@ from fedsim.learning.data.label_forms import LabelForm, label_form
 from fedsim.learning.data.spool import pieces
 
 SCHEMA_FILE = "schema.json"
+_MOST_CLASSES = 10**6
 
 
 class Scaling(msgspec.Struct, frozen=True):
@@ -64,6 +65,12 @@ def read_schema(path: Path) -> Schema:
         raise InputError(f"{path}: is not a schema that fedsim wrote: {error}") from None
 
 
+def numbered_classes(count: int) -> list[str]:
+    if count > _MOST_CLASSES:
+        raise InputError(f"task.dataset: the label {count - 1} is no class; give quantities as floats")
+    return [str(label) for label in range(count)]
+
+
 def plain_schema(inputs: NDArray[Any], *labels: NDArray[Any], are_quantities: bool = False) -> Schema:
     """For arrays that are ready for the model: whole-number labels and one-hot labels are classes."""
     shape = inputs.shape[1:]
@@ -75,6 +82,4 @@ def plain_schema(inputs: NDArray[Any], *labels: NDArray[Any], are_quantities: bo
     count = max(int(each.max(initial=0)) for each in labels) + 1
     if form in ("one-hot", "one-hot floats"):
         count = label_shape[0]
-    if count > 10**6:
-        raise InputError(f"task.dataset: the label {count - 1} is no class; give quantities as floats")
-    return Schema(shape, [str(label) for label in range(count)], () if form else label_shape, label_form=form)
+    return Schema(shape, numbered_classes(count), () if form else label_shape, label_form=form)

@@ -34,8 +34,8 @@ class Spool:
                 f"{self._empty.dtype} of shape {self._empty.shape[1:]}; pad or crop them to one shape"
             )
         self._batches.append(batch)
-        self._rows = self._rows + len(batch)
-        self._bytes = self._bytes + batch.nbytes
+        self._rows += len(batch)
+        self._bytes += batch.nbytes
         if self._bytes > MEMORY_BYTES:
             try:
                 self._file = self._file or tempfile.TemporaryFile()  # noqa: SIM115

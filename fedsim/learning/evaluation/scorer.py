@@ -20,7 +20,6 @@ from fedsim.learning.evaluation.scoring import (
     standard_scores,
     tally,
 )
-from fedsim.learning.feed import CPU
 from fedsim.learning.learner import Learner
 from fedsim.learning.losses import cross_entropy, next_token_cross_entropy
 from fedsim.learning.models.model_files import has_large_base
@@ -57,7 +56,7 @@ class Scorer:
         if self._dicts:
             assert isinstance(self.predictor, TorchModel)
             module = self.predictor.with_weights(weights)
-            yield from module_batches(module, self._dicts, self._loss, self.kind, inputs, labels, CPU)
+            yield from module_batches(module, self._dicts, self._loss, self.kind, inputs, labels)
             return
         step = rows_at_once(labels, self.kind)
         for part in (slice(start, start + step) for start in range(0, len(labels), step)):

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 from fedsim.learning.data.pool import Array
-from fedsim.learning.feed import CPU, Feed
+from fedsim.learning.feed import Feed
 from fedsim.learning.losses import Loss
 from fedsim.learning.objects import call_users
 from fedsim.learning.task_kind import TaskKind
@@ -62,28 +62,14 @@ def module_batches(
     kind: TaskKind,
     inputs: Array,
     labels: Array,
-    device: torch.device,
 ) -> Iterator[Scored]:
     """The same batches each time, even if they are collated at random."""
     size = 1 if kind.name == "unknown" and labels.ndim > 1 else min(rows_at_once(labels, kind), _MOST_ROWS)
     plan = np.split(np.arange(len(labels)), range(size, len(labels), size))
-    for batch in feed.batches(inputs, labels, plan, 0, device):
+    for batch in feed.batches(inputs, labels, plan, 0):
         with torch.no_grad():
             outputs, value = call_users("task.model: fails in scoring", feed.forward, module, batch, loss)
-        yield outputs.float().cpu().numpy(), feed.labels(batch).cpu().numpy(), value.item()
-
-
-def module_scores(
-    module: nn.Module,
-    feed: Feed,
-    loss: Loss,
-    kind: TaskKind,
-    inputs: Array,
-    labels: Array,
-    device: torch.device = CPU,
-) -> dict[str, float]:
-    """The standard scores of a module that is in evaluation mode."""
-    return tally(module_batches(module, feed, loss, kind, inputs, labels, device), kind)
+        yield outputs.float().numpy(), feed.labels(batch).numpy(), value.item()
 
 
 def headline(scores: Mapping[str, float]) -> str:

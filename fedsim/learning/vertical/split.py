@@ -140,7 +140,7 @@ class SplitTraining(Stage):
         aggregate.total = change
         aggregate.weight = 1.0
         self._gradient = self._gradient + change
-        self._steps = self._steps + 1
+        self._steps += 1
 
     def _whole(self) -> nn.Module:
         """The network as it will be once the last gradient has reached every party."""

@@ -26,6 +26,10 @@ COSTS = {
     "bytes": ("traffic", BYTE_UNITS),
     "joules": ("energy", ENERGY_UNITS),
 }
+_OWN_COLUMNS = {
+    *("run", "setting", "method", "seed", "seeds", "status", "reached", "round", "rounds", "cost"),
+    *COSTS,
+}
 SPREADS = {"interval": "95% intervals", "std": "standard deviations"}
 _FALLING = re.compile(
     r"(^|_)(loss|error|perplexity|r?mse|mae|wer|cer|epsilon)($|[_/])|[a-z]Error$", re.IGNORECASE
@@ -87,19 +91,7 @@ def _check_metric(metric: str, runs: list[RunFiles]) -> None:
     known = list(dict.fromkeys(name for run in runs for name in run.summary.get("metrics", {})))
     if metric not in known:
         raise InputError(f"none of these runs has the metric {metric!r}; {suggest(metric, known)}")
-    if metric in (
-        "run",
-        "setting",
-        "method",
-        "seed",
-        "seeds",
-        "status",
-        "reached",
-        "round",
-        "rounds",
-        "cost",
-        *COSTS,
-    ):
+    if metric in _OWN_COLUMNS:
         raise InputError(f"the metric {metric!r} has the name of one of the comparison's own columns")
 
 

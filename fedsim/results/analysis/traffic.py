@@ -140,9 +140,9 @@ class Traffic:
         on_opening = np.arange(1, len(starts) + 1) - np.searchsorted(ends, starts, side="right")
         firsts = np.searchsorted(starts, edges)
         on_opening = np.maximum.reduceat(np.r_[on_opening, 0], firsts)[:-1] * (np.diff(firsts) > 0)
-        return np.maximum(np.diff(time_open) / self.step, 0), np.maximum(
-            (before[0] - before[1])[:-1], on_opening
-        )
+        mean = np.maximum(np.diff(time_open) / self.step, 0)
+        most = np.maximum((before[0] - before[1])[:-1], on_opening)
+        return mean, most
 
     def _link_load(self, edges: np.ndarray) -> Columns:
         """A step gets the highest peak of the engine's spans that it touches."""

@@ -197,7 +197,7 @@ def _timeline_sample(run: RunFiles) -> tuple[pd.DataFrame, float]:
 
 def _timeline(figure: Plot, run: RunFiles) -> None:
     axes = _axes(figure, 3.4, top=0.5)
-    (each, start) = _timeline_sample(run)
+    each, start = _timeline_sample(run)
     span = max(each.ended.quantile(0.9), each.admitted.max()) - start
     unit, size = unit_for(span, TIME_UNITS)
     admitted = each.admitted
@@ -259,7 +259,7 @@ def _share_bars(figure: Plot, run: RunFiles, grouping: str) -> None:
 
 def _share_dots(figure: Plot, run: RunFiles, grouping: str) -> None:
     axes = _axes(figure)
-    (groups, names) = _commonest(run, grouping, MOST_DOTS)
+    groups, names = _commonest(run, grouping, MOST_DOTS)
     places = np.arange(len(names))
     for offset, (stage, (colour, marker)) in enumerate(zip(STAGES, _STAGE_STYLES, strict=True)):
         axes.plot(places, 100 * groups[stage], marker, color=colour, markersize=8 - offset, label=stage)

@@ -18,7 +18,7 @@ from fedsim.text import as_cell
 def write_sweep_results(folder: Path, comparison: ComparisonTable, remarks: dict[str, str]) -> None:
     """`remarks` says what went wrong, by run."""
     table = comparison.table.map(lambda cell: as_cell(cell) if isinstance(cell, str) else cell)
-    write_atomically(folder / "comparison.csv", table.to_csv(index=False).encode())
+    write_atomically(folder / "comparison.csv", table.rename(columns=as_cell).to_csv(index=False).encode())
     figure = BytesIO()
     plot_comparison(comparison).savefig(figure, format="svg")
     template = Environment(loader=PackageLoader("fedsim.results.report"), autoescape=True).get_template(

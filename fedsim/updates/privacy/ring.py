@@ -194,7 +194,6 @@ class Ring:
         narrow = np.zeros(count, np.uint32)
         for shift in (*range(0, whole, 8), *range(whole, self.bits)):
             plane, rest = np.split(rest, [count if shift < whole else -(-count // 8)])
-            narrow |= (plane if shift < whole else np.unpackbits(plane, count=count)).astype(
-                np.uint32
-            ) << shift
+            values = plane if shift < whole else np.unpackbits(plane, count=count)
+            narrow |= values.astype(np.uint32) << shift
         return Summand(wide.view("<u8").astype(np.uint64), narrow)

@@ -18,11 +18,10 @@ from fedsim.learning.data.items import Collate, DictForm, Items
 from fedsim.learning.data.padding import TOKENS, collated, padded
 from fedsim.learning.data.pool import IGNORED, Array, Examples, HoldOut, Pool, make_pool
 from fedsim.learning.data.readers.torch_data import chosen_rows
-from fedsim.learning.data.schema import Schema
+from fedsim.learning.data.schema import Schema, numbered_classes
 from fedsim.learning.objects import Data, call_users
 
 _GROUP = 256
-_MOST_CLASSES = 10**6
 
 
 def _opened(source: Any, data: Data, origin: str) -> tuple[Any, Collate | None, Array]:
@@ -123,10 +122,7 @@ class _Reader:
 def _schema(labels: Array, form: DictForm) -> Schema:
     if form.label is None or labels.dtype.kind == "f":
         return Schema((), None, labels.shape[1:])
-    count = int(labels.max(initial=0)) + 1
-    if count > _MOST_CLASSES:
-        raise InputError(f"task.dataset: the label {count - 1} is no class; give quantities as floats")
-    return Schema((), [str(label) for label in range(count)], labels.shape[1:])
+    return Schema((), numbered_classes(int(labels.max(initial=0)) + 1), labels.shape[1:])
 
 
 def _reading(names: list[str], form: DictForm, user: str | None) -> Reading:

@@ -251,7 +251,7 @@ class _Rows:
 def encode_tables(
     table_parts: TableParts, choice: Columns, user: str | None = None, path: Path | None = None
 ) -> Encoded:
-    """`path` is the file or folder that the table_parts come from."""
+    """`path` is the file or folder that the parts come from."""
     features, column_notes = _find_features(table_parts, choice, user)
     rows = _Rows(choice, features, path)
     inputs = Spool()

@@ -58,7 +58,7 @@ def try_training(trainer: PlainTrainer, devices: int, tiers: Sequence[str], flop
     built_in = copy.copy(trainer)
     built_in.own = OwnTraining(own.feed)
     built_in.has_local = False
-    _, usual = _counted(built_in, replace(job, tier="\0"))
+    _, usual = _counted(built_in, job)
     work = {}
     names = set(_PERSONAL if trainer.has_local else ())
     uses_memory = False

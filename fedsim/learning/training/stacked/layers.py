@@ -121,8 +121,8 @@ def _cell(mode: str, given: Tensor, recalled: Tensor, state: list[Tensor]) -> li
         return [show * cell.tanh(), cell]
     if mode == "GRU":
         sizes = [2 * state[0].shape[-1], state[0].shape[-1]]
-        (gates, new) = given.split(sizes, -1)
-        (old_gates, old) = recalled.split(sizes, -1)
+        gates, new = given.split(sizes, -1)
+        old_gates, old = recalled.split(sizes, -1)
         reset, keep = (gates + old_gates).sigmoid().chunk(2, -1)
         return [torch.lerp(torch.addcmul(new, reset, old).tanh(), state[0], keep)]
     return [(given + recalled).tanh() if mode == "RNN_TANH" else (given + recalled).relu()]
@@ -162,9 +162,9 @@ def recurrent(
         sequence = outputs[0] if directions == 1 else torch.cat(outputs, -1)
     result = sequence.transpose(1, 2).flatten(0, 1)
     final = tuple(torch.stack(part).flatten(1, 2) for part in zip(*ends, strict=True))
-    return result if layer.batch_first else result.transpose(
-        0, 1
-    ).contiguous(), final if parts == 2 else final[0]
+    if not layer.batch_first:
+        result = result.transpose(0, 1).contiguous()
+    return result, final if parts == 2 else final[0]
 
 
 def lstm_by_device(stack: Stack, inputs: Tensor, *, layer: nn.LSTM, names: Names) -> tuple[Tensor, Any]:

@@ -250,7 +250,8 @@ class Program:
                 break
             # ReLU after pooling gives the same values and gradients, from a quarter of the work.
             earlier = bool(then) and self._kind(user) in _MAX_POOL and self._kind(then[-1]) in _RELU
-            then.insert(len(then) - earlier, end := user)
+            then.insert(len(then) - earlier, user)
+            end = user
         self._done.update(then)
         if len(end.users) == 1 and self._is_convolution(next(iter(end.users))):
             self._grouped.add(end)

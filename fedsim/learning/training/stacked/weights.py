@@ -174,7 +174,8 @@ class LowRank:
     def write_deltas(self, deltas: Tensor, steps: list[int]) -> None:
         first = 0
         for count, alike in groupby(steps):
-            devices = slice(first, first := first + len(list(alike)))
+            devices = slice(first, first + len(list(alike)))
+            first = devices.stop
             inputs, errors = self._factors(devices, count)
             torch.bmm(errors.mT, inputs, out=deltas[devices])
             if self._of_shared[count]:
