@@ -117,6 +117,11 @@ class RunFiles:
     def clock(self) -> str:
         return "wall time" if self.deployed else "virtual time"
 
+    @property
+    def scored_on(self) -> str:
+        """The word before "accuracy" or "loss". With local tensors, each device scores its own model."""
+        return "personal" if self.scenario.task.local else "test"
+
     @cached_property
     def scenario(self) -> Scenario:
         return load_stored_scenario(self.folder / "scenario.toml")

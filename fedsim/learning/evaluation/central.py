@@ -9,7 +9,8 @@ import numpy as np
 import torch
 
 from fedsim.draws import Draws
-from fedsim.learning.models.weights import read_weights, working_copy
+from fedsim.errors import InputError
+from fedsim.learning.models.weights import local_tensors, read_weights, working_copy
 from fedsim.learning.task import Task
 from fedsim.learning.training.randomness import seeded_for
 from fedsim.learning.training.trainer import explained
@@ -19,6 +20,10 @@ def train_centrally(
     task: Task, seed: int, epochs: int, batch_size: int, learning_rate: float
 ) -> Iterator[dict[str, float]]:
     """Adam with a cosine schedule. Gives the test scores after each epoch."""
+    if local_tensors(task.module):  # they are not among the weights that the task scores
+        raise InputError(
+            "task.local: central training has no devices to keep tensors on; set task.local = []"
+        )
     module = working_copy(task.module).train()
     pool = task.pool
     optimizer = torch.optim.Adam([each for each in module.parameters() if each.requires_grad], learning_rate)

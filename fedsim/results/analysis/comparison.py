@@ -121,6 +121,7 @@ class ComparisonTable:
         check_repeats_agree(runs, settings)
         self.keys = list(settings[0])
         self.spread = spread
+        self._mixes_scores = len({run.scored_on for run in runs}) > 1
         # A bare target has always been an accuracy.
         metric = metric or (_default_metric(runs) if target is None else None)
         if metric is not None:
@@ -258,7 +259,8 @@ class ComparisonTable:
     @property
     def caption(self) -> str:
         means = f" (means over seeds, ± {SPREADS[self.spread]})" if self.table.seeds.max() > 1 else ""
-        return f"To reach {self.goal}{means}"
+        mixed = " (with task.local on devices' own examples, otherwise on the test set)" * self._mixes_scores
+        return f"To reach {self.goal}{mixed}{means}"
 
     def __repr__(self) -> str:
         return f"{self.caption}:\n{self._in_words().to_string(index=False)}"

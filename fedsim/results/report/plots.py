@@ -105,7 +105,8 @@ def _progress(figure: Plot, run: RunFiles) -> None:
         rounds.virtual_seconds / _time_axis(axes, run),
         rounds[score] * (100 if score == "accuracy" else 1),
     )
-    axes.set_ylabel({"accuracy": "test accuracy (%)", "loss": "test loss", "round": "rounds"}[score])
+    titles = {"accuracy": f"{run.scored_on} accuracy (%)", "loss": f"{run.scored_on} loss", "round": "rounds"}
+    axes.set_ylabel(titles[score])
     if score == "round":
         axes.set_ylim(0)
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))

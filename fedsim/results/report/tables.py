@@ -52,7 +52,7 @@ def headline(run: RunFiles) -> list[tuple[str, str]]:
     figures = [
         (f"{summary['rounds']:,}", "round" if summary["rounds"] == 1 else "rounds"),
         (format_quantity(summary["virtual_seconds"], TIME_UNITS), run.clock),
-        (summary["accuracy"] is not None and percent(summary["accuracy"], 1), "test accuracy"),
+        (summary["accuracy"] is not None and percent(summary["accuracy"], 1), f"{run.scored_on} accuracy"),
         (f"{summary['attempts']:,}", "attempt" if summary["attempts"] == 1 else "attempts"),
         (format_quantity(summary["bytes_up"] + summary["bytes_down"], BYTE_UNITS), "their traffic"),
         (energy and format_quantity(energy, ENERGY_UNITS), "their energy"),

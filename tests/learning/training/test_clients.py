@@ -9,11 +9,15 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import ROOT, write_profile
+from support import DIGITS, ROOT, write_profile
 from torch import nn
 from torch.nn.functional import cosine_similarity, cross_entropy
 
 import fedsim
+from fedsim.learning.evaluation.central import train_centrally
+from fedsim.results.report.tables import headline
+from fedsim.runtime.setup import set_up
+from fedsim.scenario.load import load_scenario
 
 METHODS = ROOT / "examples/methods"
 GENERATOR = torch.Generator().manual_seed(0)
@@ -210,6 +214,19 @@ def test_models_that_differ_between_devices_are_not_taken_for_a_bias_of_selectio
     metrics = federate(keys | {"evaluation.on_devices": True, "stop.rounds": 2}, **options).summary["metrics"]
     assert "device_loss" in metrics
     assert "device_loss_bias" not in metrics
+
+
+def test_personal_scores_are_not_passed_off_as_the_test_sets(federate):
+    personal, shared = (federate({"task.local": local, "stop.rounds": 1}) for local in (["2.*"], []))
+    assert "personal accuracy" in [label for _, label in headline(personal)]
+    assert "devices' own examples" in fedsim.compare([personal, shared]).caption
+    assert "devices' own examples" not in fedsim.compare([shared]).caption
+
+
+def test_central_training_refuses_local_tensors():
+    task = set_up(load_scenario(DIGITS, {"task.local": ["3.*"]})).task
+    with pytest.raises(fedsim.InputError, match="no devices to keep tensors on"):
+        next(train_centrally(task, 1, 1, 32, 0.01))
 
 
 def test_a_backdoor_is_not_scored_on_a_model_without_its_local_tensors(federate):
