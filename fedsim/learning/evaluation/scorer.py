@@ -20,7 +20,6 @@ from fedsim.learning.evaluation.scoring import (
     standard_scores,
     tally,
 )
-from fedsim.learning.feed import CPU
 from fedsim.learning.learner import Learner
 from fedsim.learning.losses import cross_entropy, next_token_cross_entropy
 from fedsim.learning.models.model_files import has_large_base
@@ -57,7 +56,7 @@ class Scorer:
         if self._dicts:
             assert isinstance(self.predictor, TorchModel)
             module = self.predictor.with_weights(weights)
-            yield from module_batches(module, self._dicts, self._loss, self.kind, inputs, labels, CPU)
+            yield from module_batches(module, self._dicts, self._loss, self.kind, inputs, labels)
             return
         step = rows_at_once(labels, self.kind)
         for part in (slice(start, start + step) for start in range(0, len(labels), step)):
@@ -71,6 +70,15 @@ class Scorer:
             return self.predictor.predict(weights, inputs)
         labels = np.zeros(len(inputs), self._pool.labels.dtype)
         return np.concatenate([outputs for outputs, *_ in self._batches(weights, inputs, labels)])
+
+    def score_parts(
+        self, weights: Vector, inputs: Array, labels: Array, parts: Iterable[Array | slice]
+    ) -> list[dict[str, float]]:
+        """The standard scores of each part of these examples."""
+        if self._dicts:  # the model's own loss may not follow from its outputs
+            return [self.score(weights, inputs[part], labels[part], with_metrics=False) for part in parts]
+        outputs = self.predict(weights, inputs)
+        return [standard_scores(outputs[part], labels[part], self._loss, self.kind) for part in parts]
 
     def _goes_by_batch(self, labels: Array, has_metrics: bool) -> bool:
         if self._dicts or not self.kind.counted(labels).any():

@@ -26,6 +26,10 @@ COSTS = {
     "bytes": ("traffic", BYTE_UNITS),
     "joules": ("energy", ENERGY_UNITS),
 }
+_OWN_COLUMNS = {
+    *("run", "setting", "method", "seed", "seeds", "status", "reached", "round", "rounds", "cost"),
+    *COSTS,
+}
 SPREADS = {"interval": "95% intervals", "std": "standard deviations"}
 _FALLING = re.compile(
     r"(^|_)(loss|error|perplexity|r?mse|mae|wer|cer|epsilon)($|[_/])|[a-z]Error$", re.IGNORECASE
@@ -87,19 +91,7 @@ def _check_metric(metric: str, runs: list[RunFiles]) -> None:
     known = list(dict.fromkeys(name for run in runs for name in run.summary.get("metrics", {})))
     if metric not in known:
         raise InputError(f"none of these runs has the metric {metric!r}; {suggest(metric, known)}")
-    if metric in (
-        "run",
-        "setting",
-        "method",
-        "seed",
-        "seeds",
-        "status",
-        "reached",
-        "round",
-        "rounds",
-        "cost",
-        *COSTS,
-    ):
+    if metric in _OWN_COLUMNS:
         raise InputError(f"the metric {metric!r} has the name of one of the comparison's own columns")
 
 
@@ -129,6 +121,7 @@ class ComparisonTable:
         check_repeats_agree(runs, settings)
         self.keys = list(settings[0])
         self.spread = spread
+        self._mixes_scores = len({run.scored_on for run in runs}) > 1
         # A bare target has always been an accuracy.
         metric = metric or (_default_metric(runs) if target is None else None)
         if metric is not None:
@@ -266,7 +259,8 @@ class ComparisonTable:
     @property
     def caption(self) -> str:
         means = f" (means over seeds, ± {SPREADS[self.spread]})" if self.table.seeds.max() > 1 else ""
-        return f"To reach {self.goal}{means}"
+        mixed = " (with task.local on devices' own examples, otherwise on the test set)" * self._mixes_scores
+        return f"To reach {self.goal}{mixed}{means}"
 
     def __repr__(self) -> str:
         return f"{self.caption}:\n{self._in_words().to_string(index=False)}"
