@@ -17,14 +17,13 @@ from fedsim.learning.dicts.trial import Trial
 from fedsim.learning.feed import ARRAYS, Feed
 from fedsim.learning.kind_inference import infer_kind
 from fedsim.learning.losses import Loss, adapted, cross_entropy, default_loss
-from fedsim.learning.models.builtin import SCORING_BATCH, build_model
+from fedsim.learning.models.builtin import SCORING_BATCH, build_model, seeded
 from fedsim.learning.models.hugging_face import model_loss
 from fedsim.learning.models.own_model import StepCost, own_module, try_forward, try_step
 from fedsim.learning.models.weights import layout_of, mark_local
 from fedsim.learning.models.widths import Narrow
 from fedsim.learning.objects import Objects
 from fedsim.learning.task_kind import TaskKind
-from fedsim.learning.training.randomness import seeded_for
 from fedsim.scenario.learning.dataset import Passed
 from fedsim.scenario.learning.task import Cnn, Conv1d, Mlp, SizeOnly
 from fedsim.scenario.scenario import Scenario
@@ -113,7 +112,7 @@ def build_learner(
     labels = torch.tensor(examples.labels[rows])
     is_scored_whole = test_labels is not None and not schema.label_shape  # sequences are scored in parts
     batch = min(SCORING_BATCH, len(all_labels) - len(examples)) if is_scored_whole else len(rows)
-    with seeded_for(scenario.seed, "initial weights"):
+    with seeded(scenario.seed, "initial weights"):
         module = _module(scenario, schema, inputs, objects, batch)
         outputs = try_forward(module, inputs)
         if table.loss is not None:
@@ -143,7 +142,7 @@ def build_dict_learner(scenario: Scenario, pool: Pool, objects: Objects) -> Lear
         raise InputError("task.widths: needs examples that are pairs of inputs and labels, not dicts")
     if scenario.attack.name == "backdoor" or (scenario.attack.name == "label_flip" and pool.labels.ndim > 1):
         raise InputError(f"attack.kind: {scenario.attack.name} cannot change these examples, which are dicts")
-    with seeded_for(scenario.seed, "initial weights"):
+    with seeded(scenario.seed, "initial weights"):
         module = own_module(*objects.find("model", table.model))
         given = None if table.loss is None else objects.function("loss", table.loss)
         trial = Trial(module, pool, given, scenario.training.batch_size)

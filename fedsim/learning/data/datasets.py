@@ -17,9 +17,9 @@ from fedsim.scenario.tables import Plugin
 
 def _load_own(choice: kinds.Passed | Plugin, test_share: float, objects: Objects) -> Pool:
     from fedsim.learning.data.own_data import own_pool
-    from fedsim.learning.training.randomness import seeded_for
+    from fedsim.learning.models.builtin import seeded
 
-    with seeded_for(0, "own data"):  # random transforms and splits are the same in every run
+    with seeded(0, "own data"):  # random transforms and splits are the same in every run
         found, options = objects.find("dataset", choice)
         if callable(found):
             found = call_users("task.dataset: cannot build it", found, **options)

@@ -10,9 +10,9 @@ import torch
 
 from fedsim.draws import Draws
 from fedsim.errors import InputError
+from fedsim.learning.models.builtin import seeded
 from fedsim.learning.models.weights import local_tensors, read_weights, working_copy
 from fedsim.learning.task import Task
-from fedsim.learning.training.randomness import seeded_for
 from fedsim.learning.training.trainer import explained
 
 
@@ -32,7 +32,7 @@ def train_centrally(
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * steps)
     for epoch in range(epochs):
         order = Draws(seed, "central batches").generator(epoch).permutation(len(pool.labels))
-        with seeded_for(seed, f"central epoch {epoch}"), explained():
+        with seeded(seed, f"central epoch {epoch}"), explained():
             for step, rows in enumerate(np.array_split(order, steps)):
                 draw = Draws(seed, "central augmentation").integer(epoch, step)
                 [batch] = task.feed.batches(inputs[rows], pool.labels[rows], [np.arange(len(rows))], draw)

@@ -2,17 +2,28 @@
 
 import math
 import operator
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 
+from fedsim.draws import Draws
 from fedsim.errors import InputError
 from fedsim.learning.data.schema import Scaling, Schema
 from fedsim.learning.memory import require_model_memory
 from fedsim.scenario.learning.task import Cnn, Conv1d, Lstm, Mlp
 
 SCORING_BATCH = 500
+
+
+@contextmanager
+def seeded(seed: int, purpose: str) -> Iterator[None]:
+    """Seeds torch's generator, and leaves it to the user's script as it was."""
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(Draws(seed, purpose).integer())
+        yield
 
 
 class _Affine(nn.Module):

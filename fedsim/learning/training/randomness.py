@@ -3,7 +3,7 @@
 import random
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -85,8 +85,3 @@ def seeded(seed: int, device: torch.device) -> Iterator[Callable[[], bool]]:
             np.random.set_state(numpy)
             for generator, state in zip(ours, states, strict=True):
                 generator.set_state(state)
-
-
-def seeded_for(seed: int, purpose: str) -> AbstractContextManager[Callable[[], bool]]:
-    """As `seeded`, for work on the CPU such as building a model or reading a dataset."""
-    return seeded(Draws(seed, purpose).integer(), torch.device("cpu"))

@@ -16,11 +16,10 @@ from torch.nn.functional import cross_entropy
 from fedsim.draws import Draws
 from fedsim.learning.evaluation.scoring import standard_scores
 from fedsim.learning.memory import require_model_memory
-from fedsim.learning.models.builtin import layer_parameters
+from fedsim.learning.models.builtin import layer_parameters, seeded
 from fedsim.learning.models.onnx_model import checked_export
 from fedsim.learning.models.weights import layout_of, read_weights, write_weights
 from fedsim.learning.task_kind import TaskKind
-from fedsim.learning.training.randomness import seeded_for
 from fedsim.learning.vertical.aligned import Aligned
 from fedsim.state import stored_as
 from fedsim.updates.stage import Stage
@@ -77,7 +76,7 @@ class SplitTraining(Stage):
         parameters = sum(layer_parameters([part.stop - part.start, *widths]) for part in data.columns)
         batch = max(self.batch_size, len(data.test_labels))
         require_model_memory("task.model.hidden", parameters, max(widths), batch)
-        with seeded_for(seed, "initial weights"):
+        with seeded(seed, "initial weights"):
             bottoms = [Bottom(columns, self._inputs, widths) for columns in data.columns]
             self.network = SplitNetwork(bottoms, widths[-1], len(data.classes))
         self._alone = copy.deepcopy(self.network)

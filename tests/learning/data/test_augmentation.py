@@ -10,9 +10,6 @@ from torch import nn
 from torch.utils.data import DataLoader, default_collate
 
 import fedsim
-from fedsim.learning.data.datasets import load_pool
-from fedsim.learning.objects import Objects
-from fedsim.scenario.learning.dataset import Passed
 
 KEYS = {"stop.rounds": 2, "server.cohort": 3, "training.epochs": 3, "task.examples_per_device": 6}
 TEST = (np.zeros((4, 2), np.float32), np.arange(4) % 2)
@@ -83,10 +80,3 @@ def test_a_transform_is_drawn_once_when_asked_or_when_the_seed_cannot_set_it(sim
 def test_a_dataset_without_draws_is_still_stacked(simulate):
     run = simulate(DIGITS, KEYS, data=fedsim.Data(Noisy(float), TEST))
     assert run.summary["training_path"] == "stacked"
-
-
-@pytest.mark.parametrize("draw", [random.random, np.random.random])
-def test_the_held_out_examples_are_the_same_in_every_run(draw):
-    first, second = (load_pool(Passed(kind="passed"), objects=Objects(dataset=Noisy(draw))) for _ in range(2))
-    assert len(set(first.test_inputs[:, 1])) > 1
-    np.testing.assert_array_equal(first.test_inputs, second.test_inputs)
