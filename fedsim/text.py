@@ -30,3 +30,7 @@ def near_twins(names: Iterable[str], what: str) -> list[str]:
                 f"{twin!r} and {name!r} are taken as different {what}, although they are nearly the same."
             ]
     return []
+
+
+def counted(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (count != 1)}"

@@ -16,4 +16,4 @@ def model():
 
 if __name__ == "__main__":
     few_devices = {"population.size": 100, "population.availability": "always"}  # so that they come back
-    print(*fedsim.run("digits", KEYS | few_devices, model=model).answer, sep="\n")
+    print(fedsim.run("digits", KEYS | few_devices, model=model).answer)

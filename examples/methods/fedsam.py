@@ -24,4 +24,4 @@ class FedSam(fedsim.Client):
 
 
 if __name__ == "__main__":
-    print(*fedsim.run("digits", client=FedSam()).answer, sep="\n")
+    print(fedsim.run("digits", client=FedSam()).answer)

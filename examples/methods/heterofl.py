@@ -20,4 +20,4 @@ class Model(nn.Module):
 
 
 if __name__ == "__main__":
-    print(*fedsim.run("digits", KEYS, model=Model).answer, sep="\n")
+    print(fedsim.run("digits", KEYS, model=Model).answer)

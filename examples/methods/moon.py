@@ -31,4 +31,4 @@ class Moon(fedsim.Client):
 
 if __name__ == "__main__":
     run = fedsim.run("digits", {"population.size": 200, "population.availability": "always"}, client=Moon())
-    print(*run.answer, sep="\n")
+    print(run.answer)

@@ -36,7 +36,8 @@ def print_summary(run: "Run") -> None:
     from fedsim.results.analysis.advice import flags, recommended
     from fedsim.results.analysis.answer import answer
     from fedsim.results.analysis.devices.answer import device_answer
-    from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, counted, format_quantity, money
+    from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, format_quantity, money
+    from fedsim.text import counted
 
     summary = run.summary
     report = run.folder / "report.html"

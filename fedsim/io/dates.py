@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from fedsim.errors import InputError
-from fedsim.io.files import counted
 from fedsim.io.times_of_day import HOUR, MILLION, Cells, Ints, split_cells
 from fedsim.io.user_table import UserTable
 from fedsim.io.zones import zone_named, zones_meant
+from fedsim.text import counted
 
 Floats = NDArray[np.float64]
 DATE = (

@@ -105,7 +105,3 @@ def read_all(file: BinaryIO, path: Path, limit: int) -> bytes:
     if size > limit or len(content := file.read(limit + 1)) > limit:
         raise InputError(f"{path}: a file of this format may have at most {format_bytes(limit)}")
     return content
-
-
-def counted(count: int, thing: str) -> str:
-    return f"{count:,} {thing}{'s' * (count != 1)}"

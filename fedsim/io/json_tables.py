@@ -11,9 +11,10 @@ import pyarrow as pa
 import pyarrow.json
 
 from fedsim.errors import InputError
-from fedsim.io.files import counted, decode, read_all
+from fedsim.io.files import decode, read_all
 from fedsim.io.records import MAX_JSON_BYTES
 from fedsim.io.user_table import UserTable
+from fedsim.text import counted
 
 MAX_FIELDS = 1000
 MAX_DEPTH = 8

@@ -16,21 +16,13 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from fedsim.errors import InputError
-from fedsim.io.files import (
-    codec_of,
-    counted,
-    decode,
-    decoding,
-    first_bytes,
-    first_lines,
-    open_input,
-    read_all,
-)
+from fedsim.io.files import codec_of, decode, decoding, first_bytes, first_lines, open_input, read_all
 from fedsim.io.json_tables import read_json_lines, table_of_records
 from fedsim.io.numbers import any_match, proven_mark
 from fedsim.io.records import is_binary_table, is_json_lines, read_records
 from fedsim.io.table_layout import SPACES, Layout, find_layout
 from fedsim.io.user_table import UserTable
+from fedsim.text import counted
 
 __all__ = ["MAX_ROWS", "UserTable", "any_match", "parse_table", "read_table", "table_of_records"]
 

@@ -3,6 +3,7 @@
 A failure in the user's code becomes one message that names its key. Nothing here imports torch.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -105,6 +106,9 @@ def client_of(scenario: Scenario) -> Client | FlowerClients | None:
     found = find_plugin(choice, "training.client")
     if is_factory(found):
         found = call_users("training.client: cannot build it", found, **choice.model_extra or {})
+    elif choice.model_extra:
+        arguments = ", ".join(choice.model_extra)
+        raise InputError(f"training.client: is built already, so it takes no {arguments}; give its class")
     if not isinstance(found, Client | FlowerClients):
         raise InputError(
             f"training.client: should be a fedsim.Client or fedsim.flower(client_fn), "
@@ -113,12 +117,21 @@ def client_of(scenario: Scenario) -> Client | FlowerClients | None:
     is_built_in = (
         isinstance(found, Client) and type(found).train is Client.train and not found.flops_per_example
     )
+    if is_built_in and any(map(callable, vars(type(found)).values())) and type(found) is not Client:
+        raise InputError(
+            f"training.client: {type(found).__name__} has no train(self, model, batches, device)"
+        )
     return None if is_built_in else found
 
 
-def client_overrides(client: Any, data: Any) -> dict[str, Any]:
-    """The keys for a client that is passed from Python. Flower's needs no dataset, having its own."""
-    keys = {} if client is None else {"training.client": client}
+def with_client(overrides: Mapping[str, Any], client: Any, data: Any) -> dict[str, Any]:
+    """The keys with a client that is passed from Python. Flower's needs no dataset, having its own."""
+    if client is None:
+        return dict(overrides)
+    # Keys are set in their order, and the client would replace arguments that came before it.
+    arguments = {key: value for key, value in overrides.items() if key.startswith("training.client.")}
+    others = {key: value for key, value in overrides.items() if key not in arguments}
+    keys = others | {"training.client": client} | arguments
     if isinstance(client, FlowerClients) and data is None:
         keys["task.dataset"] = {"kind": "passed", "name": "the client's own"}
     return keys

@@ -47,10 +47,6 @@ def percent(share: float | None, digits: int = 0) -> str:
     return f"{share:z.{1 if 0 < abs(share) < 0.0095 or 0.995 <= share < 0.9995 else digits}%}"
 
 
-def counted(count: float, noun: str) -> str:
-    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
-
-
 def money(amount: float) -> str:
     """In no particular currency."""
     return f"{amount:,.2f}" if 0.1 <= amount < 100 else number(amount)

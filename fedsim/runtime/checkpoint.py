@@ -71,7 +71,9 @@ class Checkpoints:
         try:
             write_state(self._path, CHECKPOINT, part)
         except Unstorable as error:
-            advice = "list what a plug-in must keep in its attribute `saved`"
+            advice = (
+                "list what a plug-in must keep in its attribute `saved`, and keep a model as its state_dict()"
+            )
             problem = f"no checkpoint was written, since {error}: {advice}"
             if self._required:
                 raise InputError(problem) from None

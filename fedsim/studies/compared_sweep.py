@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from fedsim.errors import FedsimError, InputError
-from fedsim.learning.objects import Objects, client_overrides
+from fedsim.learning.objects import Objects, with_client
 from fedsim.results.compare import Comparison, check_choices, compare
 from fedsim.results.folder import hold_folder
 from fedsim.results.outputs import check_replaceable
@@ -75,7 +75,7 @@ def _apart(given: Mapping[str, Any], shared: Objects) -> tuple[dict[str, Any], O
     """Dotted keys and the arguments of `fedsim.run`, as overrides and objects."""
     own = {field: given[name] for name, field in _OBJECTS.items() if given.get(name) is not None}
     keys = {key: value for key, value in given.items() if key not in (*_OBJECTS, "client")}
-    keys |= client_overrides(given.get("client"), given.get("data", shared.dataset))
+    keys = with_client(keys, given.get("client"), given.get("data", shared.dataset))
     return keys | Objects(**own).overrides(), replace(shared, **own)
 
 

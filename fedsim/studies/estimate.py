@@ -8,13 +8,14 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
-from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, counted, format_quantity, money, number, percent
+from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, format_quantity, money, number, percent
 from fedsim.results.trackers import build_trackers
 from fedsim.runtime.setup import Setup
 from fedsim.scenario.run import BROKERS
 from fedsim.scenario.scenario import Scenario
 from fedsim.studies.forecast import forecast, has_unpriced_cdn, sizes_of
 from fedsim.studies.replay import trial
+from fedsim.text import counted
 from fedsim.updates.privacy.mechanisms import Privacy
 from fedsim.updates.stage import Stage
 

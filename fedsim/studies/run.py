@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from fedsim.learning.objects import Objects, client_overrides
+from fedsim.learning.objects import Objects, with_client
 from fedsim.results.callbacks import Callback
 from fedsim.results.folder import hold_run_folder
 from fedsim.results.inputs import scenario_to_run
@@ -73,7 +73,7 @@ def run(
     objects = Objects(model, data, loss, metrics)
     loaded = load_scenario(
         scenario,
-        {**(overrides or {}), **objects.overrides(), **client_overrides(client, data)},
+        with_client({**(overrides or {}), **objects.overrides()}, client, data),
         stored=resume,
     )
     result = run_in_folder(loaded, out, resume, scenario, callbacks, objects)

@@ -31,6 +31,7 @@ class LocalTraining:
     """By tier, relative to the built-in training of the whole model."""
     places: dict[str, NDArray[np.int64]] = field(default_factory=dict)
     """For each tier with a narrower model: where its values lie in the whole vector."""
+    warnings: list[str] = field(default_factory=list)
 
 
 @stored_as("client_results", metrics="_metrics")
@@ -80,7 +81,7 @@ class ClientResults(Stage):
         return {name: self._metrics[key] for name in names if (key := f"personal_{name}") in self._metrics}
 
     def notes(self) -> list[str]:
-        notes = []
+        notes = list(self._local.warnings)
         if len(set(factors := [f"{work:.2g}" for work in self._local.work.values()])) > 1:
             by_tier = ", ".join(map(" ".join, zip(self._local.work, factors, strict=True)))
             notes.append(

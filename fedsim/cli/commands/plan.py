@@ -34,7 +34,8 @@ def command(
     ] = None,
 ) -> None:
     """Give a run's time and cost with error bars, and find the cheapest setting that meets a time."""
-    from fedsim.results.report.plan_words import flags, plan_in_words, range_rows
+    from fedsim.results.analysis.advice import flags
+    from fedsim.results.report.plan_words import plan_in_words, range_rows
     from fedsim.scenario.grid import parse_grid
     from fedsim.scenario.load import parse_overrides
     from fedsim.studies.planning.plan import plan

@@ -49,6 +49,7 @@ class Device:
         self._loss = loss
         self._optimizer = optimizer
         self._global_model = global_model
+        self._has_made_optimizer = False
 
     @cached_property
     def global_model(self) -> "torch.nn.Module":
@@ -64,6 +65,7 @@ class Device:
 
         Its step includes the scenario's clipping, weight decay and proximal term.
         """
+        self._has_made_optimizer = True
         return self._optimizer(model)
 
 

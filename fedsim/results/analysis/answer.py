@@ -10,8 +10,9 @@ from fedsim.results.analysis.advice import would_help
 from fedsim.results.analysis.bias import group_name, group_table
 from fedsim.results.analysis.group_scores import LISTED_DEVICES
 from fedsim.results.analysis.traffic import traffic
-from fedsim.results.quantities import RATE_UNITS, TIME_UNITS, counted, format_quantity, number, percent
+from fedsim.results.quantities import RATE_UNITS, TIME_UNITS, format_quantity, number, percent
 from fedsim.results.run_files import RunFiles
+from fedsim.text import counted
 from fedsim.updates.pipeline import EMPTY_ROUND
 
 CAUSES = {

@@ -18,6 +18,7 @@ from fedsim.results.report.style import BLUE, GREEN, GREY, INK, ORANGE, PINK, RE
 _COLOURS = (BLUE, ORANGE, GREEN, RED, SKY, PINK, INK, GREY)
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "os^Dv<>P"
+_ENDING = "A curve ends with its shortest seed"
 AGAINST = ("hours", "seconds", "bytes", "joules", "rounds")
 
 
@@ -56,7 +57,8 @@ def _curves(axes: Axes, comparison: ComparisonTable, cost: str, title: str, size
         mean = scores.mean(0)
         half = np.nan_to_num(spread_of(scores, comparison.spread))
         colour = _COLOURS[setting]
-        axes.fill_between(grid / size, mean - half, mean + half, color=colour, alpha=0.2, linewidth=0)
+        band = np.clip([mean - half, mean + half], *((0, 100) if score == "accuracy" else (-np.inf, np.inf)))
+        axes.fill_between(grid / size, *band, color=colour, alpha=0.2, linewidth=0)
         [lines[setting]] = axes.plot(
             grid / size,
             mean,
@@ -109,7 +111,8 @@ def plot_curves(comparison: ComparisonTable, against: str) -> Plot:
             labels = _labels(comparison)
             axes.legend(list(lines.values()), [labels[setting] for setting in lines])
         if comparison.table.seeds.max() > 1:
-            figure.supxlabel(f"Bands are {SPREADS[comparison.spread]} over seeds.", size=8)
+            ending = "" if against == "rounds" else f"\n{_ENDING}."
+            figure.supxlabel(f"Bands are {SPREADS[comparison.spread]} over seeds.{ending}", size=8)
     return figure
 
 
@@ -133,5 +136,6 @@ def plot_comparison(comparison: ComparisonTable) -> Plot:
         by = f", by {', '.join(comparison.keys)}" if comparison.keys else ""
         marks = "Bands and bars" if has_curves else "Bars"
         bars = f". {marks} are {SPREADS[comparison.spread]} over seeds" if table.seeds.max() > 1 else ""
+        bars += f". {_ENDING}" if bars and has_curves else ""
         figure.supxlabel(textwrap.fill(f"Cost to reach {comparison.goal}{by}{bars}.", 105), size=9)
     return figure

@@ -4,13 +4,16 @@ It is made from the run folder alone, and a user's text is always escaped.
 """
 
 import io
+import math
 from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from fedsim.results.analysis.advice import flags, ranking_caveats, recommended
 from fedsim.results.analysis.answer import answer
+from fedsim.results.analysis.bill import bill
 from fedsim.results.analysis.devices.answer import device_answer
 from fedsim.results.analysis.traffic import traffic
 from fedsim.results.folder import write_atomically
@@ -39,6 +42,13 @@ def _pictures(run: RunFiles) -> dict[str, Markup]:
     return pictures
 
 
+def _at_current_prices(ranking: dict[str, Any] | None, run: RunFiles) -> dict[str, Any] | None:
+    """Without its costs, if they were worked out at other prices than the page's."""
+    if not ranking or math.isclose(ranking.get("cost") or 0, bill(run)["total"]):
+        return ranking
+    return ranking | {"cost": None, "changes": [row | {"cost": None} for row in ranking["changes"]]}
+
+
 def write_page(run: RunFiles) -> Path:
     """From the run folder alone."""
     environment = Environment(
@@ -54,7 +64,7 @@ def write_page(run: RunFiles) -> Path:
         "time": lambda seconds: format_quantity(seconds, TIME_UNITS),
         "bytes": lambda count: format_quantity(count, BYTE_UNITS),
     }
-    ranking = run.read_json("whatif")
+    ranking = _at_current_prices(run.read_json("whatif"), run)
     page = environment.get_template("report.html").render(
         run=run,
         summary=run.summary,

@@ -9,9 +9,10 @@ from jinja2 import Environment, PackageLoader
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
+from fedsim.results.analysis.advice import flags
 from fedsim.results.folder import write_atomically
 from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, percent, unit_for
-from fedsim.results.report.plan_words import Summary, flags, plan_in_words, range_rows, said
+from fedsim.results.report.plan_words import Summary, plan_in_words, range_rows, said
 from fedsim.results.report.style import BLUE, GREY, INK, RED, Plot, styled
 
 

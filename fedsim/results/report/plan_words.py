@@ -1,6 +1,5 @@
 """A plan's summary in sentences and in rows, for the terminal and for the page."""
 
-import shlex
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -11,12 +10,12 @@ from fedsim.results.quantities import (
     ENERGY_UNITS,
     RATE_UNITS,
     TIME_UNITS,
-    counted,
     format_quantity,
     money,
     number,
     percent,
 )
+from fedsim.text import counted
 
 Summary = dict[str, Any]
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
@@ -50,10 +49,6 @@ def range_rows(summary: Summary) -> list[list[str]]:
         for name, (title, _) in _SHOWN.items()
         if name not in hidden and summary[name]["p10"] is not None
     ]
-
-
-def flags(choice: Summary) -> str:
-    return " ".join(f"--set {shlex.quote(assignment)}" for assignment in choice["set"])
 
 
 def _range(summary: Summary) -> str:

@@ -1,10 +1,10 @@
 """What a deployed server tells its operator of trouble: in its log as it goes, and in its summary."""
 
 from fedsim.clock import MINUTE
-from fedsim.results.quantities import counted
 from fedsim.runtime.deploy.reception import MISFITS
 from fedsim.runtime.deploy.server_session import ServerSession
 from fedsim.runtime.mqtt.access import log
+from fedsim.text import counted
 
 _AROUND_AN_UPDATE = 2000
 """Bytes that an attempt may send beside its update."""

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from fedsim.results.quantities import counted
+from fedsim.text import counted
 
 THIN = 8
 """A tier with fewer devices takes its sigma from all tiers."""

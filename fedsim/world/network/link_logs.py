@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from fedsim.clock import DAY, SECOND, format_seconds
 from fedsim.errors import InputError
-from fedsim.io.files import counted, open_input
+from fedsim.io.files import open_input
 from fedsim.io.names import listed, plain_name
 from fedsim.io.reading import Reading
 from fedsim.io.roles import Roles
@@ -20,7 +20,7 @@ from fedsim.io.tables import UserTable, parse_table
 from fedsim.io.times import TimeSource, holds_dates, read_times
 from fedsim.scenario.units import RATE, TIME
 from fedsim.scenario.world.measurements import TracedLink
-from fedsim.text import near_twins
+from fedsim.text import counted, near_twins
 from fedsim.world.column_units import (
     DIRECTIONS,
     direction_of,

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from fedsim.clock import SECOND
 from fedsim.errors import InputError
-from fedsim.io.files import counted, open_input
+from fedsim.io.files import open_input
 from fedsim.io.names import listed, plain_name
 from fedsim.io.reading import Reading
 from fedsim.io.records import read_records
@@ -24,6 +24,7 @@ from fedsim.io.tables import UserTable, parse_table, table_of_records
 from fedsim.scenario.units import FLOP_RATE, RATE, SIZE, TIME, TIME_PER_EXAMPLE, Dimension
 from fedsim.scenario.world.figures import LEAST_FIGURE, MOST_FIGURE
 from fedsim.scenario.world.measurements import Capacity, Measured
+from fedsim.text import counted
 from fedsim.world.column_units import (
     DIRECTIONS,
     direction_of,

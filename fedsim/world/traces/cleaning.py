@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from fedsim.clock import DAY, SECOND, format_seconds
 from fedsim.errors import InputError
-from fedsim.io.files import counted
 from fedsim.io.reading import Reading
 from fedsim.scenario.units import TEN_YEARS
-from fedsim.text import near_twins
+from fedsim.text import counted, near_twins
 from fedsim.world.traces.intervals import MICROSECOND, Intervals, Ints, Rows
 
 Floats = NDArray[np.float64]

@@ -10,8 +10,8 @@ import numpy as np
 
 from fedsim.clock import SECOND, format_seconds
 from fedsim.errors import InputError
-from fedsim.io.files import counted
 from fedsim.scenario.world.population import Trace
+from fedsim.text import counted
 from fedsim.world.traces.cleaning import Draft, Flags, Floats, Recording, from_intervals, keep_in_step
 from fedsim.world.traces.intervals import Rows
 

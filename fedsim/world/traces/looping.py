@@ -9,9 +9,9 @@ from datetime import datetime
 
 from fedsim.clock import DAY, SECOND, format_seconds
 from fedsim.errors import InputError
-from fedsim.io.files import counted
 from fedsim.io.zones import zone_named
 from fedsim.scenario.world.population import Trace
+from fedsim.text import counted
 from fedsim.world.traces.cleaning import Recording
 
 

@@ -20,12 +20,13 @@ import pyarrow as pa
 
 from fedsim.errors import InputError
 from fedsim.io.archives import is_archive, members
-from fedsim.io.files import MAX_FILE_BYTES, counted, decode, decoding, first_lines, open_input, suffix_of
+from fedsim.io.files import MAX_FILE_BYTES, decode, decoding, first_lines, open_input, suffix_of
 from fedsim.io.names import listed, plain_name
 from fedsim.io.reading import Reading
 from fedsim.io.records import is_binary_table, read_records
 from fedsim.io.tables import MAX_ROWS, UserTable, parse_table, table_of_records
 from fedsim.scenario.world.population import Trace
+from fedsim.text import counted
 from fedsim.world.traces.cleaning import Draft
 from fedsim.world.traces.column_names import HEADER_WORDS
 from fedsim.world.traces.trace_table import FILE, FOLDER, TraceTable

@@ -453,3 +453,36 @@ def test_the_methods_are_short():
     lengths = {path.stem: len(path.read_text().splitlines()) for path in METHODS.glob("*.py")}
     assert len(lengths) == 4
     assert max(lengths.values()) < 40
+
+
+class Scaled(fedsim.Client):
+    def __init__(self, factor=1.0):
+        self.factor = factor
+
+    def train(self, model, batches, device):
+        return {"factor": self.factor}
+
+
+def test_a_passed_clients_argument_reaches_its_class_and_is_refused_by_an_instance(simulate):
+    keys = {"training.client.factor": 3, "stop.rounds": 1}
+    summary = simulate(DIGITS, keys, client=Scaled).summary
+    assert summary["metrics"]["factor"] == 3
+    assert any("changed no weight" in note for note in summary["notes"])
+    with pytest.raises(fedsim.InputError, match="built already, so it takes no factor"):
+        simulate(DIGITS, keys, client=Scaled())
+
+
+def test_a_client_whose_method_has_another_name_does_not_pass_for_fedavg(simulate):
+    class Misnamed(fedsim.Client):
+        def fit(self, model, batches, device):
+            pass
+
+    with pytest.raises(fedsim.InputError, match="Misnamed has no train"):
+        simulate(DIGITS, client=Misnamed())
+
+
+@pytest.mark.parametrize(("client", "is_noted"), [(WithTorchsOptimizer, True), (Ditto, False)])
+def test_keys_that_a_clients_own_optimizer_ignores_are_named(simulate, client, is_noted):
+    keys = {"training.momentum": 0.5, "stop.rounds": 1}
+    notes = simulate(DIGITS, keys, client=client()).summary["notes"]
+    assert any("ignores training.momentum" in note for note in notes) == is_noted

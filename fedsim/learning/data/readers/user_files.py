@@ -6,7 +6,6 @@ from pathlib import Path
 
 from fedsim.errors import InputError
 from fedsim.io.archives import is_hidden
-from fedsim.io.files import counted
 from fedsim.io.names import listed
 from fedsim.learning.data.pool import Examples, Pool, held_out_examples, hold_out, split
 from fedsim.learning.data.readers.arrays import Joiner, array_pool, read_npz
@@ -14,6 +13,7 @@ from fedsim.learning.data.readers.cells import read_tables
 from fedsim.learning.data.readers.column_roles import CombinedReading
 from fedsim.learning.data.readers.tables import TablePart, encode_tables
 from fedsim.scenario.learning.dataset import Columns, Folders, Tabular
+from fedsim.text import counted
 
 _SUFFIXES = (".csv", ".tsv", ".parquet", ".npz", ".csv.gz", ".tsv.gz")
 
