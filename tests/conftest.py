@@ -1,4 +1,3 @@
-import gc
 import multiprocessing.spawn
 import os
 import signal
@@ -14,13 +13,13 @@ from hypothesis import settings
 
 import fedsim
 from fedsim.cli.main import main
+from fedsim.garbage import collect_rarely
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")
 # A background job ignores Ctrl-C, and so would the commands that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-# A full collection walks torch's million objects, and by default that happens in most tests.
-gc.set_threshold(50_000, 20, 100)
+collect_rarely()
 
 
 @pytest.fixture(scope="session")

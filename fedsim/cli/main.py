@@ -13,6 +13,7 @@ import typer
 
 from fedsim.cli import commands
 from fedsim.errors import FedsimError, InputError
+from fedsim.garbage import collect_rarely
 
 
 def build_app() -> typer.Typer:
@@ -41,6 +42,7 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    collect_rarely()
     cast(TextIOWrapper, sys.stdout).reconfigure(errors="backslashreplace")
     try:
         build_app()(prog_name="fedsim")

@@ -8,6 +8,7 @@ from copy import copy
 from dataclasses import replace
 from typing import Any
 
+from fedsim.protocol.secagg.plan import plan_secure
 from fedsim.results.quantities import BYTE_UNITS, TIME_UNITS, format_quantity, money, number, percent
 from fedsim.results.trackers import build_trackers
 from fedsim.runtime.setup import Setup
@@ -96,7 +97,9 @@ def estimate(setup: Setup) -> dict[str, Any]:
     scenario = setup.scenario
     spec = setup.pipeline_spec
     build_trackers(scenario)  # refuses one that is not installed
-    sizes = {"download_bytes": len(spec.blank_model), "upload_bytes": len(spec.blank_update)}
+    is_masked = scenario.secure_aggregation.enabled
+    upload = plan_secure(scenario, spec, False).ring.packed_size if is_masked else len(spec.blank_update)
+    sizes = {"download_bytes": len(spec.blank_model), "upload_bytes": upload}
     figures = forecast(scenario, sizes_of(setup)) | sizes
     stages = [_after(stage, figures["rounds"]) for stage in spec.stages]
     notes = replace(setup, pipeline_spec=replace(spec, stages=stages)).notes()

@@ -19,6 +19,7 @@ from typing import Any
 import cloudpickle
 
 from fedsim.errors import FedsimError
+from fedsim.garbage import collect_rarely
 from fedsim.learning.objects import call_users
 from fedsim.runtime.workers.pool import core_count
 from fedsim.scenario.run import RunTable
@@ -54,6 +55,7 @@ def _start_process() -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    collect_rarely()
     threading.Thread(target=end_with_parent, daemon=True).start()
 
 
@@ -85,7 +87,9 @@ class _Processes(ExitStack):
             return self._own[thread].submit(_call_interruptibly, packed).result()
         except BrokenProcessPool:
             del self._own[thread]
-            raise FedsimError("its process died, perhaps for want of memory") from None
+            raise FedsimError(
+                "a worker process died, perhaps for want of memory; the same command goes on from here"
+            ) from None
 
 
 @dataclass(frozen=True)

@@ -36,6 +36,8 @@ class Timing:
     walls: list[float] = field(default_factory=list)
     updates: int = 0
     attempts: int = 0
+    candidates: int = 0
+    """Drawn for check-ins, until the last round."""
 
     def add(self, closed: ClosedRound, wall: float) -> None:
         self.ends.append(closed.ended / SECOND)
@@ -44,7 +46,12 @@ class Timing:
 
 
 async def _time(
-    setup: Setup, rounds: int, most_attempts: float, seconds: tuple[float, float], interrupt: Event
+    setup: Setup,
+    rounds: int,
+    most_attempts: float,
+    most_candidates: float,
+    seconds: tuple[float, float],
+    interrupt: Event,
 ) -> Timing:
     """Stops at the first round after the shorter time, or else at the longer."""
     timing = Timing()
@@ -57,10 +64,12 @@ async def _time(
 
     async with open_simulation(setup, count, interrupt) as simulation:
         started = time.perf_counter()
+        simulation.scheduler.most_drawn = most_candidates
         simulation.interrupt_after(seconds[1])
         async for closings in simulation.rounds():
             if timing.attempts > most_attempts:
                 break
+            timing.candidates = simulation.scheduler.drawn
             for closed, _ in closings:
                 if closed.committed:
                     timing.add(closed, time.perf_counter() - started)
@@ -104,7 +113,9 @@ def with_stop(setup: Setup, rounds: int | None, virtual_time: int | None = None)
 
 def trial(setup: Setup, rounds: int, enough_seconds: float, most_seconds: float) -> Timing:
     """The first rounds with their training and their broker, for their wall time."""
-    return run_until_interrupted(partial(_time, setup, rounds, math.inf, (enough_seconds, most_seconds)))
+    return run_until_interrupted(
+        partial(_time, setup, rounds, math.inf, math.inf, (enough_seconds, most_seconds))
+    )
 
 
 def replay(
@@ -113,9 +124,12 @@ def replay(
     rounds: int,
     most_attempts: int,
     lengths: Lengths = (None, None),
+    most_candidates: float = math.inf,
 ) -> Timing:
-    """It has fewer `rounds` if it starves or uses up `most_attempts`."""
+    """It has fewer `rounds` if it starves or uses up `most_attempts`. More candidates are refused."""
     scenario = load_scenario(original.scenario, {"run.broker": "memory", **overrides})
     setup = with_stop(timing_setup(scenario, TimingOnly.like(original.learning)), rounds)
     set_lengths(setup, lengths)
-    return run_until_interrupted(partial(_time, setup, rounds, most_attempts, (math.inf, math.inf)))
+    return run_until_interrupted(
+        partial(_time, setup, rounds, most_attempts, most_candidates, (math.inf, math.inf))
+    )

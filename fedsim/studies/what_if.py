@@ -24,6 +24,10 @@ WHOLE_ATTEMPTS = 100_000
 
 The replays of a longer one make this many in all, or BRIEF_SHARE of the run's if that is more."""
 BRIEF_SHARE = 0.03
+SECURE_WORK = 20
+"""An attempt under secure aggregation takes the simulator as long as so many others."""
+FEW_CANDIDATES = 5_000_000
+"""For check-ins. Drawing so many takes some seconds."""
 FEWEST_ROUNDS = 4
 NEGLIGIBLE_PART = 0.04
 
@@ -80,11 +84,13 @@ def _rank(
     actual = run.rounds.virtual_seconds.to_numpy(float)
     baseline = replay(setup, {}, rounds, most_attempts, _lengths(run, setup, None))
     unchanged = _whole_run(baseline, baseline, actual) if len(baseline.ends) == rounds else None
+    most_candidates = 4 * baseline.candidates + FEW_CANDIDATES
     rows = []
     refused = []
     for change in changes:
         try:
-            timing = replay(setup, change.overrides, rounds, most_attempts, _lengths(run, setup, change))
+            lengths = _lengths(run, setup, change)
+            timing = replay(setup, change.overrides, rounds, most_attempts, lengths, most_candidates)
         except InputError as error:  # the change does not go with the scenario's other keys
             refused.append({"name": change.name, "change": change.words, "reason": str(error)})
             continue
@@ -130,14 +136,15 @@ def brief_what_if(run: Run, setup: Setup) -> None:
     summary = run.summary
     if summary["status"] != "finished" or summary["rounds"] == 0:
         return
-    if summary["attempts"] <= WHOLE_ATTEMPTS:
+    affordable = WHOLE_ATTEMPTS / (SECURE_WORK if run.scenario.secure_aggregation.enabled else 1)
+    if summary["attempts"] <= affordable:
         full_what_if(run, setup, iter)
         return
     least = NEGLIGIBLE_PART * summary["virtual_seconds"]
     large = {part for part, seconds in summary["critical_path"].items() if seconds >= least}
     changes = [change for change in changes_for(run) if large.intersection(change.shortens)]
     attempts = _attempts_by_round(run)[:-1]
-    budget = max(WHOLE_ATTEMPTS, BRIEF_SHARE * summary["attempts"])
+    budget = max(affordable, BRIEF_SHARE * summary["attempts"])
     rounds = int(np.searchsorted(attempts, budget / (len(changes) + 1), side="right"))
     if rounds >= min(FEWEST_ROUNDS, summary["rounds"]):
         _rank(run, setup, changes, rounds, summary["rounds"], int(attempts[rounds - 1]))

@@ -114,7 +114,7 @@ def test_a_sweep_survives_failing_runs_and_ends_in_a_table_and_a_page(tmp_path, 
     words = ("sweep", "mine.toml", "--set", "run.workers=1", "--grid")
     done = command(*words, "server.optimizer.fate=dies,raises,works", "--seeds", 1, cwd=tmp_path)
     assert done.returncode == 1 and "2 of 3 runs failed" in done.stderr and "Traceback" not in done.stderr
-    assert "its process died" in done.stdout and "oops" in done.stdout
+    assert "a worker process died" in done.stdout and "oops" in done.stdout
     folder = tmp_path / "runs" / "mine-sweep"
     assert pd.read_csv(folder / "comparison.csv").seeds.tolist() == [1]
     assert "&lt;b&gt;oops" in (folder / "comparison.html").read_text()

@@ -212,3 +212,17 @@ def test_a_cdn_without_a_price_is_not_shown_as_free(simulate):
     assert module._cost(run, setup, Change("cdn", "", (), {"network.cdn": {}})) is None
     priced = Change("cdn", "", (), {"network.cdn": {}, "prices.cdn_per_gb": 1})
     assert module._cost(run, setup, priced) > 0.9 * run.summary["cost"]["total"]
+
+
+def test_a_change_that_floods_the_server_with_check_ins_is_left_out(simulate, monkeypatch, tmp_path):
+    monkeypatch.setattr(module, "FEW_CANDIDATES", 0)
+    (tmp_path / "trace.csv").write_text("device,start_s,end_s,period_s\na,0,600,36000\n")
+    population = {"availability": {"path": str(tmp_path / "trace.csv"), "jitter": "10 h"}, "size": 1000}
+    population |= {
+        "profile": write_profile(tmp_path, {"data_cap": "1 GB/30 d"}),
+        "check_in_interval": "1 min",
+    }
+    run = simulate(TIMING, {"population": population, "server.round_interval": "1 h"})
+    ranking = module.full_what_if(run, set_up_again(run), iter)
+    assert ["too long to replay" in row["reason"] for row in ranking["refused"]] == [True]
+    assert len(ranking["changes"]) > 5

@@ -80,7 +80,8 @@ def test_a_profile_whose_devices_sleep_through_their_check_ins_gets_a_warning(si
 
 
 def test_battery_life_and_monthly_data_follow_from_a_day(fleet):
-    run = fleet({"battery": "10 Wh", "idle_power": "100 uW"}, 10)
+    # Rounds that keep step with the wakings would pick the same meters again and again.
+    run = fleet({"battery": "10 Wh", "idle_power": "100 uW"}, 10, server__round_interval="145 min")
     [day] = run.device_day.itertuples()
     assert day.battery_days_idle == pytest.approx(36_000 / 8.64)
     assert day.battery_days_median == pytest.approx(36_000 / (8.64 + 0.1 * ATTEMPT + 3.9 * REFUSAL), rel=0.01)

@@ -8,7 +8,7 @@ import typer
 
 from fedsim.cli.options import FigureOption, file_settings
 from fedsim.errors import InputError, suggest
-from fedsim.results.outputs import FIGURE_SUFFIXES, check_output, write_figure
+from fedsim.results.outputs import FIGURE_SUFFIXES, check_output, write_figure, write_output
 from fedsim.text import printable
 
 if TYPE_CHECKING:
@@ -81,6 +81,20 @@ def _load(name: str, assignments: list[str] | None) -> "Profile":
     return profile_of_table(validate(Capacity, file_settings(assignments) | {"path": name}, "", Path.cwd()))
 
 
+def _write(profile: "Profile", pattern: str, out: Path) -> None:
+    import tomli_w
+
+    from fedsim.world.profiles.subset import tiers_matching
+
+    check_output(out, [".toml"])
+    if out.exists():  # it is there to be edited
+        raise InputError(f"{out}: already exists")
+    tiers = tiers_matching(profile, pattern)
+    write_output(out, tomli_w.dumps({"tiers": tiers}).encode())
+    shares = ", ".join(f"{tier['name']} {tier['share']:.0%}" for tier in tiers)
+    print(printable(f"Wrote {out}: {shares}."))
+
+
 def command(
     profile: Annotated[
         str | None,
@@ -94,6 +108,10 @@ def command(
         ),
     ] = None,
     figure: FigureOption = None,
+    out: Annotated[Path | None, typer.Option(help="Write the profile to this TOML file, to edit.")] = None,
+    tiers: Annotated[
+        str, typer.Option(help="With --out: only the tiers that match, such as '*-wifi'.")
+    ] = "*",
 ) -> None:
     """List the built-in device profiles, or show one profile's figures and their sources."""
     from fedsim.scenario.files import builtin_profiles
@@ -112,6 +130,10 @@ def command(
         profile = profile.lower()
     elif profile and not Path(profile).exists():
         raise InputError(f"{profile} is not a file or a built-in profile; {suggest(profile, builtins)}")
+    if out or tiers != "*":
+        if not (profile and out):
+            raise InputError("--out and --tiers write one profile to a file: give its name and --out")
+        return _write(_load(profile, assignments), tiers, out)
     for name in [profile] if profile else builtins:
         loaded = _load(name, assignments)
         ranges, lines = tier_ranges(loaded)

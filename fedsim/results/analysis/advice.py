@@ -30,7 +30,7 @@ _RULES_OF_THUMB = {
     "slow_start": "smaller messages, or a broker or a CDN nearer to the devices",
     "cell": "smaller messages, or fewer devices at a time in each cell",
     "cdn": "more egress from the CDN or a compressed downlink",
-    "broker_quota": "more connections to the broker, or a CDN",
+    "broker_quota": "more connections to the broker, smaller updates, or a CDN for the downloads",
     "server_egress": "more egress or a compressed downlink",
     "server_ingress": "more ingress or smaller updates",
     "server_compute": "a faster server or fewer, larger rounds",

@@ -160,6 +160,12 @@ class _Windows:
             yield attempts | {"window": np.searchsorted(self.closed[:-1], attempts["admitted"], side="right")}
 
 
+def _by_window(run: RunFiles, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """The windows that have the metric, which only committed ones do, and its values."""
+    rows = run.metrics[run.metrics.metric == metric]
+    return np.flatnonzero(run.closings.committed)[rows["round"].to_numpy(int) - 1], rows.value.to_numpy(float)
+
+
 def _filled(run: RunFiles, closed: np.ndarray, closer: np.ndarray) -> np.ndarray:
     filled = closed.copy()
     if run.scenario.secure_aggregation.enabled:
@@ -167,9 +173,8 @@ def _filled(run: RunFiles, closed: np.ndarray, closer: np.ndarray) -> np.ndarray
             window = np.asarray(np.searchsorted(closed[:-1], attempts["admitted"], side="right"))
             closes = attempts["attempt"] == closer[window]
             filled[window[closes]] = np.fmin(attempts["trained"][closes], closed[window[closes]])
-        steps = run.metrics[run.metrics.metric == "secure_seconds"]
-        committed = np.flatnonzero(run.closings.committed)[steps["round"].to_numpy(int) - 1]
-        filled[committed] = closed[committed] - steps.value.to_numpy(float)
+        committed, seconds = _by_window(run, "secure_seconds")
+        filled[committed] = closed[committed] - seconds
     return filled
 
 
@@ -243,8 +248,14 @@ def _secure_steps(run: RunFiles, windows: _Windows, stretch: range) -> Counter:
     starts, ends, places = joined[:, np.argsort(joined[0])]
     reached = np.maximum.accumulate(np.r_[0, ends])[:-1]
     np.add.at(longest["gone"], places.astype(int), np.maximum(ends - np.maximum(starts, reached), 0))
+    # A keep-alive holds a step up only once the other members have answered.
+    steps = windows.closed - windows.filled
+    stalled = np.maximum(steps - sum(longest[part] for part in _UPLOAD), 0)
+    committed, seconds = _by_window(run, "secure_stalled_seconds")
+    stalled[committed] = seconds
+    longest["gone"] = np.minimum(longest["gone"], stalled)
     parts: Counter = Counter()
-    rest = windows.closed[stretch] - windows.filled[stretch]
+    rest = steps[stretch]
     for name, seconds in longest.items():
         taken = np.minimum(seconds[stretch], rest)
         parts[name] = taken.sum()

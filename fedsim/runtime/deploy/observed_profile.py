@@ -75,7 +75,11 @@ class ObservedProfile:
             like = next((tier for tier in assumed.tiers if tier.name == name), assumed.tiers[0])
             stated = like.model_dump(mode="json", exclude_none=True)
             row: dict[str, Any] = {"name": name, "share": attempts / total}
-            row |= {key: stated[key] for key in _UNSEEN if key in stated}
+            if unseen := {key: stated[key] for key in _UNSEEN if key in stated}:
+                row |= unseen
+                lines.append(
+                    f"Not measured, so taken from the tier {like.name!r}: {', '.join(unseen)} of {name!r}."
+                )
             sources = dict.fromkeys(("share", "dropout"), f"observed in {attempts:,} attempts")
             for key in _DIMENSIONS:
                 if (name, key) in self._logs:

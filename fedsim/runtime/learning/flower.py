@@ -145,7 +145,7 @@ class FlowerSide(TrainingSide):
 
     def join_pipeline(self, spec: PipelineSpec) -> None:
         stages = [stage for stage in spec.stages if not isinstance(stage, ClientResults)]
-        if any(part.needs_memory for part in (spec.uplink, *stages)):
+        if spec.uplink.needs_memory or any(stage.needs_memory for stage in stages):
             raise InputError(
                 "training.client: a Flower client's device keeps no memory, so it cannot go with "
                 "compression.error_feedback, privacy.min_separation or a plug-in that needs memory"

@@ -65,6 +65,9 @@ class CheckInScheduler:
         self.crowd: Crowd | None = None
         if self._pace is not None and population.size > STEERED_ONE_BY_ONE:
             self.crowd = Crowd(setup, self.engine, self.arrivals, candidates, self.appointments, reserve)
+        self.drawn = 0
+        """Candidates so far, on which the simulator's own time depends."""
+        self.most_drawn = math.inf
         self._wanted = 256
         self._used_in_stream = 0
         self._kept_per_slice = math.inf
@@ -144,6 +147,9 @@ class CheckInScheduler:
         if not (self._is_synchronous or arrivals.pauses):  # most would pass while the server has no room
             slices = 1
         block, kept = arrivals.draw(start, shift, slices, wanted)
+        self.drawn += len(block.times)
+        if self.drawn > self.most_drawn:
+            raise InputError("its check-ins would take too long to replay; run it to see its effect")
         self._kept_per_slice = max(kept, wanted / 4) / slices
         engine.supply_candidates(self._candidates.describe(block), block.end, arrivals.longest_shift, False)
 

@@ -21,6 +21,7 @@ from fedsim.results.link_load import write_link_load
 from fedsim.runtime.attempts import AttemptTracker
 from fedsim.runtime.round_loop import Closing, RoundLoop
 from fedsim.runtime.setup import Setup
+from fedsim.runtime.sim.check_ins import CheckInScheduler
 from fedsim.runtime.sim.event_queue import EventQueue
 from fedsim.runtime.sim.fleet import Fleet
 from fedsim.runtime.sim.gateway import Gateway
@@ -158,6 +159,10 @@ class Simulation(RoundLoop):
             if self._events.peek() <= fleet.now and not coordinator.closed:
                 await self._take_event()
         return None
+
+    @property
+    def scheduler(self) -> CheckInScheduler:
+        return self._fleet.scheduler
 
     async def _advance(self, horizon: int) -> str | None:
         """Run the fleet until the server has something to hear. Returns a status if the run ends first."""

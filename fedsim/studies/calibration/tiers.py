@@ -60,7 +60,8 @@ class TierFitter:
         self._like = {name: base.tiers[order[name]] if name in order else usual for name in self._names}
         if strangers := [name for name in self._names if name not in order]:
             self.notes.append(
-                f"What was not measured of {', '.join(strangers)} comes from the tier {usual.name}."
+                f"What was not measured of {', '.join(strangers)}, such as power, battery and memory, comes "
+                f"from the tier {usual.name} of the base profile. Edit that, or give another --base."
             )
         self._startups = {name: self._startup(name) for name in self._names}
 
@@ -155,6 +156,8 @@ class TierFitter:
 
     def _unmeasured(self, name: str) -> Row:
         row: Row = {"sources": {}, "ranges": {}} | self._like[name].written() | {"name": name}
+        if self._like[name].name != name:  # how eager another kind of device is says nothing of this one
+            row["check_in_weight"] = 1
         row["ranges"] = {
             key: ends for key, ends in row["ranges"].items() if key not in ("share", "check_in_weight")
         }
@@ -164,7 +167,10 @@ class TierFitter:
         """Attempts come in proportion to a tier's share times how often it checks in."""
         counts = self._pilot.attempts.tier.value_counts()
         likes = [self._like[row["name"]] for row in rows]
-        eagerness = [1 / like.wakes_every if like.wakes_every else like.check_in_weight for like in likes]
+        pairs = zip(likes, rows, strict=True)
+        eagerness = [
+            1 / like.wakes_every if like.wakes_every else row["check_in_weight"] for like, row in pairs
+        ]
         if len({like.wakes_every is None for like in likes}) > 1:  # the two kinds cannot be set side by side
             return
         weights = counts[self._names].to_numpy() / eagerness

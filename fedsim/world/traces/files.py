@@ -11,6 +11,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from fedsim.clock import SECOND
+from fedsim.io.names import listed
 from fedsim.scenario.world.population import Trace
 from fedsim.world.traces.cleaning import Recording
 from fedsim.world.traces.formats import (
@@ -52,7 +53,21 @@ def read_trace(source: Trace | Path) -> Recording:
         is_set = getattr(settings, key) not in (Trace.model_fields[key].default, "none", False, [])
         if is_set and key not in recording.applied:
             recording.notes.append(f"{key} has no effect on {recording.reading.form}")
+    recording.notes.extend(_outsiders(recording.recorded))
     return looped(recording, settings)
+
+
+def _outsiders(trace: Intervals) -> list[str]:
+    """A broker's log also has the operator's own services, which are connected all the time."""
+    shares = trace.shares()
+    rows = np.flatnonzero(shares > 0.9)
+    part = shares[rows].sum() / (shares.sum() or 1)
+    if not (0 < len(rows) <= len(shares) / 20 and part > 0.1):
+        return []
+    return [
+        f"{listed([trace.names[row] for row in rows])}: nearly always available, with {part:.0%} of all the "
+        "available time; remove any that is a service and not a device"
+    ]
 
 
 def encode_trace(trace: Intervals, suffix: str) -> memoryview:

@@ -101,3 +101,12 @@ def test_secure_aggregation_waits_for_members_that_vanish(attribute):
 def test_regions_sums_count_as_ingress(attribute):
     _, parts = attribute({"regions": {"count": 2, "backhaul": "4 Mbit/s"}, "server.compute_per_round": "1 s"})
     assert parts == about(server_egress=6, server_ingress=6, server_compute=3)
+
+
+def test_a_keep_alive_that_passes_while_others_upload_is_not_to_blame(attribute):
+    keys = {"secure_aggregation.enabled": True, "server.cohort": 20, "network.keep_alive": "60 s"}
+    keys |= {"network.server_ingress": "200 kbit/s", "stop.rounds": 1}
+    run, parts = attribute(keys, {"uplink": "8 Mbit/s", "dropout": "3/h", "compute": "1 ms/example"})
+    assert (run.attempts.outcome == "dropped").sum() >= 2
+    on_the_link = run.attempts.payload_up[run.attempts.outcome == "aggregated"].sum() / 25_000
+    assert parts["server_ingress"] >= 0.95 * on_the_link

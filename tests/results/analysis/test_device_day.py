@@ -1,5 +1,6 @@
 from functools import partial
 
+import numpy as np
 import pytest
 from support import TIMING, write_profile
 
@@ -17,9 +18,7 @@ def test_a_day_of_one_device_adds_up_by_hand(simulate, tmp_path):
         "stop.rounds": 40,
     }
     run = simulate(TIMING, keys)
-    setup = set_up(run.scenario)
-    write_device_day(run, setup.population, setup.workload, partial(device_costs, setup))
-    [day] = run.device_day.itertuples()
+    [day] = with_day(run).itertuples()
     attempts = run.attempts
     assert day.attempts == pytest.approx(24 * 5 / 10, rel=0.03)
     assert day.bytes_attempts == pytest.approx(day.attempts * 204_500, rel=0.01)
@@ -30,10 +29,40 @@ def test_a_day_of_one_device_adds_up_by_hand(simulate, tmp_path):
     assert day.bytes_busiest == pytest.approx(most * 204_500, rel=0.01)
 
 
-def test_a_night_that_is_the_whole_run_turns_devices_away_at_the_nights_rate(simulate):
-    night = {"kind": "diurnal", "peak_hour": 0, "spread_hours": 0.1}
-    run = simulate(TIMING, {"population.availability": night, "population.size": 10**6})
+def with_day(run):
     setup = set_up(run.scenario)
     write_device_day(run, setup.population, setup.workload, partial(device_costs, setup))
-    in_a_day = run.summary["turned_away"]["check_ins"] * 86400 / run.summary["virtual_seconds"]
-    assert run.device_day.turned_away @ setup.population.tier_sizes == pytest.approx(in_a_day)
+    return run.device_day
+
+
+def test_a_few_minutes_of_night_do_not_make_devices_check_in_by_day(simulate, tmp_path):
+    night = {"kind": "diurnal", "share": 0.25, "peak_hour": 0, "spread_hours": 0.1}
+    population = {"size": 10**6, "availability": night, "check_in_interval": "1 h"}
+    run = simulate(
+        TIMING,
+        {"population": population | {"profile": write_profile(tmp_path)}, "server.round_interval": "1 min"},
+    )
+    [day] = with_day(run).itertuples()
+    assert day.turned_away + day.attempts == pytest.approx(6, rel=0.01)
+
+
+def monthly_attempts(simulate, tmp_path, availability):
+    """Of the median device and of the worst hundredth: as told from three days, and in a real month."""
+    population = {"size": 3000, "profile": write_profile(tmp_path), "check_in_interval": "10 min"}
+    keys = {"population": population | {"availability": availability}, "task.model.bytes": "1 GB"}
+    keys |= {"server.round_interval": "1 d", "server.cohort": 100}
+    [day] = with_day(simulate(TIMING, keys | {"stop": {"virtual_time": "71 h"}})).itertuples()
+    month = simulate(TIMING, keys | {"stop": {"virtual_time": "719 h"}}).attempts.device
+    counts = np.quantile(np.bincount(month, minlength=3000), [0.5, 0.99])
+    return np.array([day.month_bytes_median, day.month_bytes_worst]) / (2e9 * 1.055), counts
+
+
+def test_a_months_data_comes_in_whole_attempts(simulate, tmp_path):
+    told, real = monthly_attempts(simulate, tmp_path, "always")
+    assert told == pytest.approx(real, abs=0.1)
+
+
+def test_devices_whose_hours_match_the_rounds_use_more(simulate, tmp_path):
+    told, real = monthly_attempts(simulate, tmp_path, {"kind": "diurnal", "share": 0.1, "spread_hours": 12})
+    assert told[0] < 0.1 and real[0] == 0
+    assert told[1] == pytest.approx(real[1], rel=0.3)

@@ -181,3 +181,14 @@ def test_what_a_deployment_did_not_measure_stays_with_the_capacity_table(tmp_pat
 def test_extreme_figures_are_refused_by_key(key, value, tmp_path):
     with pytest.raises(InputError, match=rf"tiers\[1\]\.{key}"):
         load_profile(write_profile(tmp_path, {key: value}))
+
+
+def test_some_tiers_can_be_written_as_a_profile(cli, tmp_path):
+    out = tmp_path / "wifi.toml"
+    assert cli("profiles", "phones", "--tiers", "*-WiFi", "--out", out)[0] == 0
+    whole = [tier for tier in load_profile("phones").tiers if tier.name.endswith("wifi")]
+    for copy, tier in zip(load_profile(str(out)).tiers, whole, strict=True):
+        assert copy.share == pytest.approx(tier.share / sum(each.share for each in whole), abs=1e-6)
+        assert (copy.name, copy.uplink, copy.sources) == (tier.name, tier.uplink, tier.sources)
+    assert "already exists" in cli("profiles", "iot", "--out", out)[2]
+    assert "no tier matches" in cli("profiles", "iot", "--tiers", "x", "--out", tmp_path / "x.toml")[2]

@@ -254,3 +254,10 @@ def test_the_commands(tmp_path, monkeypatch):
         fedsim("trace convert in.csv in.csv")
     assert "nb-iot" in fedsim("profiles")
     assert "measured: FLASH" in fedsim("profiles phones --figure phones.svg")
+
+
+def test_a_service_that_is_always_connected_is_named(cli, tmp_path):
+    rows = [f"d{number},{number},{number + 10}" for number in range(30)] + ["backend,0,1000"]
+    (tmp_path / "t.csv").write_text("\n".join(["device,start_s,end_s", *rows]))
+    shown = " ".join(cli("trace", "inspect", tmp_path / "t.csv")[1].split())
+    assert "'backend': nearly always available, with 77% of all" in shown

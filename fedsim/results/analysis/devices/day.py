@@ -12,13 +12,15 @@ import pandas as pd
 
 from fedsim.clock import DAY, SECOND
 from fedsim.results.analysis.devices.held_back import BILLED, CostsOf, HeldBack, held_back
-from fedsim.results.analysis.devices.life import device_life
+from fedsim.results.analysis.devices.life import Chances, device_life
 from fedsim.results.analysis.devices.spending import SPENDING, busiest
 from fedsim.results.analysis.group_scores import listed_devices
 from fedsim.results.analysis.log_passes import totals_by
+from fedsim.results.analysis.participation import participations
 from fedsim.results.analysis.refusals import refusal_costs
 from fedsim.results.folder import write_json
 from fedsim.results.run_files import RunFiles
+from fedsim.scenario.world.profile import Tier
 from fedsim.world.population.population import Population
 from fedsim.world.traces.intervals import Ints
 from fedsim.world.workload import Workload
@@ -63,13 +65,35 @@ def _turned_away(run: RunFiles, population: Population, eager: np.ndarray, means
     days = run.summary["virtual_seconds"] / _DAY
     scenario = run.scenario
     is_uneven = scenario.outages or scenario.population.rest or scenario.participation_cap
-    if (counted := run.summary.get("turned_away")) and (is_uneven or population.availability.period):
+    period = (population.availability.period or 0) / DAY
+    # Some hours' count says nothing of the hours in which devices are away.
+    is_counted = (days >= period or scenario.server.pace is not None) if period else is_uneven
+    if (counted := run.summary.get("turned_away")) and is_counted:
         shares = eager if eager.any() else np.ones(len(eager))
         return counted["check_ins"] / days * shares / (shares @ means["size"])
-    # Devices check in at one rate throughout, or else the folder is older than the count.
     if scenario.server.pace is not None:
         return np.full(len(eager), run.summary["refused"] / population.size / days)
     return np.maximum(eager * DAY / population.check_in_interval - means.attempts.to_numpy(), 0)
+
+
+def _unevenness(run: RunFiles, attempts: np.ndarray, sizes: np.ndarray, costs: list[np.ndarray]) -> float:
+    """From how many more pairs of attempts share a device than chance gives. `attempts` are by tier."""
+    if run.summary["virtual_seconds"] < 2 * _DAY:  # within a day, some devices have not had their hours yet
+        return 0.0
+    histogram = run.cached(participations)
+    counts = np.arange(len(histogram))
+    pairs = float(histogram @ (counts * (counts - 1) / 2))
+    rates = [each["check_in_rate"] for each in costs]
+    spreads = np.array([np.mean(each**2) / (each.mean() ** 2 or 1) for each in rates])
+    by_chance = float((attempts.astype(float) ** 2 / sizes) @ spreads) / 2
+    return pairs / by_chance - 1 if pairs - 3 * np.sqrt(pairs) > 1.1 * by_chance > 0 else 0.0
+
+
+def _chances(run: RunFiles, tier: Tier, unevenness: float) -> Chances:
+    rounds = len(run.closings) * _DAY / run.summary["virtual_seconds"]
+    per_day = rounds if rounds and run.scenario.server.mode == "sync" else np.inf
+    wakings = DAY / tier.wakes_every if tier.wakes_every else np.inf
+    return Chances(min(per_day, wakings), run.scenario.participation_cap or np.inf, unevenness)
 
 
 def _rows(
@@ -89,6 +113,8 @@ def _rows(
         busy *= population.tiers[numbers[place]].wakes_every is None  # a waking seldom falls into an attempt
         eager[place] = (population.check_in_weights(sample, workload) * np.maximum(willing - busy, 0)).mean()
     turned_away = _turned_away(run, population, eager, means)
+    device_costs = list(map(costs_of, samples))
+    unevenness = _unevenness(run, totals.attempts.to_numpy(), sizes, device_costs)
     for place, (number, sample, (flat, over_cap)) in enumerate(zip(numbers, samples, held, strict=True)):
         tier = population.tiers[number]
         mean = means.iloc[place]
@@ -110,9 +136,10 @@ def _rows(
             row |= {f"{name}_{part}": float(cost) if known else None for part, cost in costs.items()}
         lasting = max(1 - flat[:, :-1].mean(), 1e-9)
         day = {"bytes": mean.billed, "joules": mean.joules, "turned_away": turned_away[place]}
-        day = {name: amount / lasting for name, amount in day.items()}
+        day = {name: amount / lasting for name, amount in (day | {"attempts": mean.attempts}).items()}
         row["flat_share"] = float(flat[:, -1].mean()) if tier.runs_flat else None
-        yield row | device_life(tier, costs_of(sample), day, np.asarray(over_cap.any(axis=1)))
+        was_over_cap = np.asarray(over_cap.any(axis=1))
+        yield row | device_life(tier, device_costs[place], day, was_over_cap, _chances(run, tier, unevenness))
 
 
 def device_day(
