@@ -3,7 +3,7 @@ BIN := .venv/bin
 RUNNABLE := .venv/.runnable
 INSTALLED := .venv/.installed
 # The tests already fill the cores, and idle threads of BLAS and OpenMP would spin on them.
-PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+PYTEST := OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 $(BIN)/pytest --dist worksteal
 # Flower pins older versions of some of our libraries, so it gets a folder of its own.
 FLOWER := .venv/flower
 LOOPBACK_ONLY := unshare --map-root-user --net sh -c 'ip link set lo up && "$$@"' sh
@@ -23,10 +23,11 @@ run: $(RUNNABLE)
 	$(BIN)/fedsim run meters
 
 test: $(INSTALLED)
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --numprocesses auto --maxprocesses 4 -m "not slow"
 
+# Many of these wait for a broker or a slow link, so three processes keep two cores busy.
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) --numprocesses 3 -m slow
 
 test-flower: $(INSTALLED) $(FLOWER)
 	PATH="$$PATH:/usr/sbin" PYTHONPATH=$(FLOWER) FLWR_TELEMETRY_ENABLED=0 HF_HUB_DISABLE_TELEMETRY=1 \

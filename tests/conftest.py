@@ -49,7 +49,8 @@ def preloaded(preloaded_programs, monkeypatch):
     """Python processes that the test starts, and theirs, start in a fraction of the time.
 
     They are no children of the test, and share none of its limits or namespaces. So this is not for Ray or
-    Flower, nor for a test of imports, memory or process groups.
+    Flower, nor for a test of imports, memory or process groups. Nor do their libraries see
+    variables that they read on import, such as OMP_NUM_THREADS.
     """
     python = str(preloaded_programs / "python")
     monkeypatch.setattr(sys, "executable", python)

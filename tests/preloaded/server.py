@@ -12,6 +12,7 @@ import select
 import signal
 import socket
 import sys
+from contextlib import suppress
 from fcntl import F_DUPFD, fcntl
 from importlib import import_module
 
@@ -52,13 +53,15 @@ def serve(listener):
         ready = select.select([0, listener, *running, *endings], [], [])[0]
         if 0 in ready:
             for process, _ in running.values():
-                os.kill(process, signal.SIGKILL)
+                os.killpg(process, signal.SIGKILL)
             os._exit(0)
         for client, (process, ending) in list(running.items()):
             if ending in ready or client in ready:
                 sent = b"" if ending in ready else client.recv(1)
-                os.kill(process, sent[0] if sent else signal.SIGKILL)
-                if not sent:
+                if sent:
+                    os.kill(process, sent[0])
+                else:
+                    os.kill(process, signal.SIGKILL)
                     report_end(client, *running.pop(client))
         if listener in ready:
             client = listener.accept()[0]
@@ -71,6 +74,7 @@ def serve(listener):
                 for other in (listener, client, *running):
                     other.close()
                 return json.loads(request), files
+            os.setpgid(process, process)
             for file in files:
                 os.close(file)
             running[client] = (process, os.pidfd_open(process))
@@ -79,9 +83,8 @@ def serve(listener):
 def report_end(client, process, ending):
     status = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
     os.close(ending)
-    with client:
-        if not select.select([client], [], [], 0)[0] or client.recv(1):
-            client.send(str(status).encode())
+    with client, suppress(ConnectionError):  # it may have been killed
+        client.send(str(status).encode())
 
 
 def take_over(request, files):

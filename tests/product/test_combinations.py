@@ -10,6 +10,7 @@ import fedsim
 from fedsim.scenario.load import load_scenario
 
 BASE = {"population.size": 300, "population.check_in_interval": "10 s", "stop.rounds": 4}
+BASE |= {"run.score_groups": False}
 BASE |= {"server.cohort": 8, "server.over_selection": 1.25, "server.concurrency": 12, "server.buffer": 4}
 PRIVATE = {"privacy.clip": 0.5, "privacy.noise_multiplier": 0.1, "privacy.max_participations": 2}
 WINDOW = {"window": "1 s"}

@@ -95,7 +95,7 @@ while kills < 20:
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-def test_twenty_kills_change_nothing(simulate, tmp_path, kind, preloaded):
+def test_twenty_kills_change_nothing(simulate, tmp_path, kind):
     overrides = KINDS[kind] | {"stop.rounds": 150, "run.checkpoint_every": "10 ms"}
     undisturbed = simulate(DIGITS, overrides)
     folder = tmp_path / "killed"

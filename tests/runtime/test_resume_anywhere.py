@@ -4,6 +4,7 @@ import shutil
 from random import Random
 
 import pytest
+from invariants import assert_adds_up
 from support import ROOT, write_profile
 
 import fedsim
@@ -143,6 +144,7 @@ def test_a_resumed_run_equals_the_undisturbed_one(seed, tmp_path, monkeypatch):
         monkeypatch.setattr("fedsim.runtime.sim.check_ins.REMEMBERED_DEVICES", 8)
     with monkeypatch.context() as patch:
         keys, whole, copies = run_and_copy(random, tmp_path, patch)
+    assert_adds_up(whole)
     for folder in copies:
         resumed = fedsim.run(BASE, keys, out=folder, resume=True)
         assert resumed.attempts.equals(whole.attempts), keys
