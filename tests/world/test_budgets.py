@@ -9,6 +9,7 @@ from support import DIGITS, TIMING, write_profile
 from torch.profiler import profile
 
 import fedsim
+from fedsim.learning.models.own_model import unfused
 from fedsim.results.analysis.devices.day import write_device_day
 from fedsim.runtime.device_costs import device_costs
 from fedsim.runtime.setup import set_up
@@ -167,6 +168,7 @@ def test_a_time_per_example_scales_from_its_model_or_warns(simulate, tmp_path):
     [
         {"task.model.hidden": [2000, 2000], "training.optimizer": "adam"},
         {"task.model": {"kind": "cnn", "channels": [64, 64]}, "training.batch_size": 200},
+        {"task.model.hidden": [100, 3000], "training.batch_size": 200},
     ],
 )
 def test_the_memory_that_is_counted_is_near_a_real_steps_peak(keys):
@@ -175,7 +177,8 @@ def test_the_memory_that_is_counted_is_near_a_real_steps_peak(keys):
     training = setup.scenario.training
     inputs, labels = (torch.tensor(each[: training.batch_size]) for each in setup.task.data.load(0))
     optimizer = (torch.optim.Adam if "training.optimizer" in keys else torch.optim.SGD)(module.parameters())
-    with profile(profile_memory=True) as profiler:
+    # The scratch space of the fused kernels depends on the processor and the threads.
+    with unfused(), profile(profile_memory=True) as profiler:
         for _ in range(2):
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(module(inputs), labels).backward()

@@ -6,6 +6,7 @@ The user's own object is never changed: all work is done on copies.
 import copy
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -76,17 +77,21 @@ class StepCost(NamedTuple):
 
 @contextmanager
 def _activations(module: nn.Module) -> Iterator[Callable[[], int]]:
-    """What autograd saves, and the gradients into and out of the largest of those tensors."""
+    """The backward pass's peak: at a saved tensor it holds the earlier ones, and a gradient in and out."""
     own = {each.untyped_storage().data_ptr() for each in (*module.parameters(), *module.buffers())}
-    sizes = {}
+    sizes: dict[int, int] = {}
 
     def note(tensor: Tensor) -> Tensor:
         if not tensor.is_sparse and (storage := tensor.untyped_storage()).data_ptr() not in own:
             sizes[storage.data_ptr()] = storage.nbytes()
         return tensor.detach()
 
+    def peak() -> int:
+        held = zip(accumulate(sizes.values()), sizes.values(), strict=True)
+        return max((saved + 2 * size for saved, size in held), default=0)
+
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        yield lambda: sum(sizes.values()) + 2 * max(sizes.values(), default=0)
+        yield peak
 
 
 def try_step(module: nn.Module, loss: Loss, inputs: Tensor, labels: Tensor) -> StepCost:
