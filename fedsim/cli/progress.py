@@ -45,4 +45,7 @@ class ProgressBar(Callback):
         description = (
             f"round {round.round}, virtual time {format_seconds(round.virtual_seconds)}{self._accuracy},"
         )
+        if done >= 1:  # the report's replays can take as long as the rounds
+            description += " writing the results"
+            self._progress.columns = self._progress.columns[:2]
         self._progress.update(self._task, completed=done, description=description)

@@ -12,6 +12,7 @@ from fedsim.runtime.virtual_device import DeviceModel
 from fedsim.world.budgets import COSTS
 from fedsim.world.energy import radio_joules
 from fedsim.world.network.tcp import INITIAL_WINDOW, header_bytes
+from fedsim.world.population.population import Traits
 from fedsim.world.traces.intervals import Ints
 
 _FRAMING = 1.002
@@ -28,12 +29,15 @@ def _check_in_rates(setup: Setup, devices: Ints) -> np.ndarray:
     return rates if pace is None else np.minimum(rates, 1 / (pace * population.size))
 
 
-def device_costs(setup: Setup, devices: Ints) -> np.ndarray:
-    """A record of COSTS for each device. Energy that its tier does not give counts as none."""
+def device_costs(setup: Setup, devices: Ints, traits: Traits | None = None) -> np.ndarray:
+    """A record of COSTS for each device. Energy that its tier does not give counts as none.
+
+    `traits` are the devices' own, if the caller has drawn them already.
+    """
     population = setup.population
     model = DeviceModel(setup)
-    traits = population.trait_columns(devices, setup.workload)
-    refusal = refusal_costs(setup.scenario, population, setup.workload, devices)
+    traits = traits or population.trait_columns(devices, setup.workload)
+    refusal = refusal_costs(setup.scenario, population, traits)
     powers = population.powers[traits.tier]
     bodies = np.array(model.body_lengths(traits.tier)[::-1]) * _FRAMING + _OTHER_MESSAGES
     up, down = bodies / population.delivered_shares[traits.tier] + (refusal.bytes_up, refusal.bytes_down)

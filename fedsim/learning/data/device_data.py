@@ -133,7 +133,7 @@ def _deal_pool(pool: Pool, scenario: Scenario, population: Population) -> tuple[
             f"{format_bytes(_MOST_REPEATED_BYTES)}"
         )
     notes = [
-        f"Each of the {len(pool.labels):,} examples is on about {partition.reuse:,.1f} devices."
+        f"Each of the {len(pool.labels):,} examples is on about {_roughly(partition.reuse)} devices."
         if partition.reuse > 1
         else "No example is on two devices."
     ]
@@ -142,14 +142,18 @@ def _deal_pool(pool: Pool, scenario: Scenario, population: Population) -> tuple[
     return PooledData(pool, partition), notes
 
 
+def _roughly(count: float) -> str:
+    return f"{count:,.{1 if count < 1000 else 0}f}"
+
+
 def _reuse_note(users: Users, devices: int, most: int | None) -> str:
     count = len(users.names)
     if devices <= count:
         note = f"Each device is a different one of the {count:,} training users."
     else:
         note = (
-            f"Each of the {count:,} training users is reused on about {devices / count:,.1f} devices, so the "
-            f"data is only as varied as {count:,} users make it."
+            f"Each of the {count:,} training users is reused on about {_roughly(devices / count)} devices, "
+            f"so the data is only as varied as {count:,} users make it."
         )
     if most and (larger := int((users.counts > most).sum())):
         note += f" {larger:,} users have more than {most:,} examples; each of their devices draws {most:,}."

@@ -11,9 +11,7 @@ from fedsim.scenario.scenario import Scenario
 from fedsim.world.energy import radio_joules
 from fedsim.world.network.handshake import handshake
 from fedsim.world.network.tcp import header_bytes
-from fedsim.world.population.population import Population
-from fedsim.world.traces.intervals import Ints
-from fedsim.world.workload import Workload
+from fedsim.world.population.population import Population, Traits
 
 
 class RefusalCosts(NamedTuple):
@@ -28,14 +26,11 @@ class RefusalCosts(NamedTuple):
     joules: np.ndarray
 
 
-def refusal_costs(
-    scenario: Scenario, population: Population, workload: Workload, devices: Ints
-) -> RefusalCosts:
+def refusal_costs(scenario: Scenario, population: Population, traits: Traits) -> RefusalCosts:
     counter = MqttByteCounter(RUN_NAME_LENGTH)
     opening = handshake(scenario.network)
-    traits = population.trait_columns(devices, workload)
     by_group = np.array([counter.up(Envelope("", CheckIn(told, -1))) for told in population.groups()])
-    asked, acknowledged = by_group[population.group_of(devices, traits)].T
+    asked, acknowledged = by_group[population.group_of(np.asarray(traits.device), traits)].T
     answered, confirmed = counter.down(Envelope("", Refuse(0.0)))
     messages = (acknowledged + confirmed) // PUBACK
     records = messages * opening.record_bytes

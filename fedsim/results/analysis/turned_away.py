@@ -109,7 +109,7 @@ def _mean_costs(run: RunFiles, population: Population, workload: Workload, sampl
     order = np.argsort(population.tier_of(devices), kind="stable")  # so that each tier gets its share
     marks = (np.arange(_COSTED_DEVICES) + 0.5) / _COSTED_DEVICES * weights.sum()
     picked = devices[order[np.searchsorted(np.cumsum(weights[order]), marks)]]
-    costs = refusal_costs(run.scenario, population, workload, picked)
+    costs = refusal_costs(run.scenario, population, population.trait_columns(picked, workload))
     return np.array([getattr(costs, name).mean() for name in COSTS])
 
 

@@ -195,7 +195,7 @@ class Candidates:
             attempt_time=model.download_time(traits) + training_time + model.upload_time(traits),
         )
         if self._limits["applies"].any():
-            candidates[list(COSTS)] = device_costs(setup, devices)
+            candidates[list(COSTS)] = device_costs(setup, devices, traits)
         first_trace = 0
         for direction, link in enumerate(self._links):
             candidates["rate"][:, direction] = getattr(traits, _DIRECTIONS[direction])

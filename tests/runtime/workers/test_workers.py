@@ -136,6 +136,7 @@ def test_two_nodes_give_the_same_model_although_workers_die(tmp_path, simulate):
     words = [*ISOLATED, sys.executable, Path(__file__).with_name("on_a_cluster.py"), scenario, tmp_path]
     with tempfile.TemporaryDirectory() as short:  # Ray's sockets need a short path
         environment = os.environ | {"RAY_USAGE_STATS_ENABLED": "0", "RAY_TMPDIR": short}
+        environment["RAY_worker_niceness"] = "0"  # or the other tests would leave its workers no CPU
         done = subprocess.run(words, env=environment, capture_output=True, text=True, timeout=900)
     assert done.returncode == 0, done.stderr[-3000:]
     expected = simulate(scenario).summary["model_sha256"]

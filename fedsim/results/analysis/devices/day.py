@@ -120,7 +120,7 @@ def _rows(
         mean = means.iloc[place]
         total = totals.iloc[place]
         row = {"tier": tier.name, "attempts": mean.attempts, "turned_away": turned_away[place]}
-        refusal = refusal_costs(run.scenario, population, workload, sample)
+        refusal = refusal_costs(run.scenario, population, population.trait_columns(sample, workload))
         each_refusal = {
             "bytes": refusal.bytes_up + refusal.bytes_down,
             "joules": np.nan_to_num(refusal.joules),
