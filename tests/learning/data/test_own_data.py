@@ -117,7 +117,7 @@ def test_each_device_holds_one_whole_user():
 
 def test_a_million_devices_reuse_users_equally_and_say_so():
     data, notes = dealt(by_user(), {"population.size": 10**6, "task.examples_per_device": 3})
-    assert "125,000.0 devices" in notes[0]
+    assert "about 125,000 devices" in notes[0]
     held = [data.load(device)[0] for device in range(10**6 - 80, 10**6)]
     assert set(Counter(rows[0, 0] for rows in held).values()) == {10}
     assert all(len(set(rows[:, 1])) == len(rows) == min(3, rows[0, 0] + 1) for rows in held)
