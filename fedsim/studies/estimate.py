@@ -92,6 +92,12 @@ def _after(stage: Stage, rounds: int) -> Stage:
     return stage
 
 
+def after_rounds(setup: Setup, rounds: int) -> Setup:
+    """For its notes."""
+    stages = [_after(stage, rounds) for stage in setup.pipeline_spec.stages]
+    return replace(setup, pipeline_spec=replace(setup.pipeline_spec, stages=stages))
+
+
 def estimate(setup: Setup) -> dict[str, Any]:
     """The set-up is used up."""
     scenario = setup.scenario
@@ -101,8 +107,7 @@ def estimate(setup: Setup) -> dict[str, Any]:
     upload = plan_secure(scenario, spec, False).ring.packed_size if is_masked else len(spec.blank_update)
     sizes = {"download_bytes": len(spec.blank_model), "upload_bytes": upload}
     figures = forecast(scenario, sizes_of(setup)) | sizes
-    stages = [_after(stage, figures["rounds"]) for stage in spec.stages]
-    notes = replace(setup, pipeline_spec=replace(spec, stages=stages)).notes()
+    notes = after_rounds(setup, figures["rounds"]).notes()
     figures["wall_seconds"] = _wall_seconds(setup, figures["rounds"])
     return figures | {"notes": notes, "warnings": list(_warnings(scenario, figures))}
 

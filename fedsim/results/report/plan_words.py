@@ -18,6 +18,7 @@ from fedsim.results.quantities import (
 from fedsim.text import counted
 
 Summary = dict[str, Any]
+ENOUGH_SAMPLES = 16
 _SHOWN: dict[str, tuple[str, Callable[[float], str]]] = {
     "virtual_seconds": ("Time", partial(format_quantity, units=TIME_UNITS)),
     "cost": ("Cost", money),
@@ -111,5 +112,10 @@ def plan_in_words(summary: Summary) -> list[str]:
     if best["alters_learning"]:
         sentences.append(
             "This setting may change the rounds that learning needs, and no training run covers it."
+        )
+    if summary["samples"] < ENOUGH_SAMPLES:
+        sentences.append(
+            f"With only {summary['samples']} samples, the ranges and the chances are rough. "
+            f"Take {ENOUGH_SAMPLES} or more before you rely on them."
         )
     return sentences

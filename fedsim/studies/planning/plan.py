@@ -16,21 +16,24 @@ from fedsim.errors import InputError
 from fedsim.results.compare import Runs
 from fedsim.results.folder import hold_folder, write_json
 from fedsim.results.outputs import check_replaceable
+from fedsim.results.quantities import percent
 from fedsim.results.report.plan_words import plan_in_words
 from fedsim.runtime.setup import set_up
 from fedsim.scenario.learning.task import SizeOnly
 from fedsim.scenario.load import ScenarioSource, load_scenario
 from fedsim.scenario.scenario import Scenario
-from fedsim.scenario.units import TIME
+from fedsim.scenario.units import TIME, format_bytes
 from fedsim.scenario.world.profile import load_profile
 from fedsim.studies.changes import assignments
 from fedsim.studies.compared_sweep import listed_values, new_folder
-from fedsim.studies.estimate import contradictions
+from fedsim.studies.estimate import after_rounds, contradictions
 from fedsim.studies.forecast import sizes_of
 from fedsim.studies.planning import statistics
 from fedsim.studies.planning.learning import TrainingRuns, may_alter_learning, values_under
 from fedsim.studies.planning.samples import Sample, forecast_all
 from fedsim.studies.planning.uncertainty import design_levels, profile_figures, sampled_profile, varied_key
+from fedsim.studies.replay import timing_setup
+from fedsim.text import counted
 
 MOST_FORECASTS = 20_000
 _ROUNDS = "rounds to the target"
@@ -148,6 +151,26 @@ def _notes(
         )
 
 
+def _middle_sample(samples: list[Sample], forecasts: list[dict[str, Any]]) -> list[str]:
+    """What the page's reader must know of the scenario, from the sample with the median time."""
+    finished = [pair for pair in zip(samples, forecasts, strict=True) if pair[1]["status"] == "finished"]
+    if not finished:
+        return []
+    sample, figures = sorted(finished, key=lambda pair: pair[1]["virtual_seconds"])[len(finished) // 2]
+    scenario = sample.scenario
+    setup = timing_setup(scenario, sample.sizes) if sample.sizes else set_up(scenario)
+    sentences = [
+        f"The middle sample has {counted(scenario.population.size, 'device')}, a model of "
+        f"{format_bytes(setup.workload.model_bytes)}, and {counted(figures['rounds'], 'round')} of "
+        f"{counted(scenario.server.updates_per_round, 'update')}"
+        f"{' with secure aggregation' * scenario.secure_aggregation.enabled}."
+    ]
+    if (cost := figures["cost"])["total"]:
+        share = percent(cost["turned_away"] / cost["total"])
+        sentences.append(f"{share} of its bill is for check-ins that are turned away.")
+    return sentences + after_rounds(setup, figures["rounds"]).pipeline_spec.notes()
+
+
 def _show_progress(done: int, total: int) -> None:
     if sys.stderr.isatty():
         print(f"\rForecasts: {done} of {total}", end="\n" * (done == total), file=sys.stderr, flush=True)
@@ -232,6 +255,7 @@ def plan(
             "within_seconds": limit,
             "expense": expense,
             "goal": trained and trained.goal,
+            "middle_sample": _middle_sample(wanted[best * samples : (best + 1) * samples], results[best]),
             "notes": list(_notes(scenarios[best], design, learning_keys, results[best])),
         }
         write_json(folder / "plan.json", summary)

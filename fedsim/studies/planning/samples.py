@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import as_completed
@@ -12,6 +13,7 @@ from typing import Any
 
 import tomli_w
 
+from fedsim.clock import SECOND
 from fedsim.errors import InputError
 from fedsim.results.folder import write_json
 from fedsim.runtime.learning.timing_only import TimingOnly
@@ -20,6 +22,9 @@ from fedsim.scenario.scenario import Scenario
 from fedsim.studies.forecast import forecast
 from fedsim.studies.processes import start_workers
 from fedsim.studies.sweep import named_files
+
+_NEARLY = 0.99
+"""A forecast that was extended may be a round short."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +50,16 @@ class Sample:
                 return forecast(load_scenario(self.scenario, {"population.profile": str(path)}), self.sizes)
             except InputError as error:  # such as a fleet in which no device has the memory
                 return {"status": "impossible", "starved_because": str(error)}
+
+    def judged(self, figures: dict[str, Any]) -> dict[str, Any]:
+        """A run that ends before its stop.rounds is not finished, or doing less would seem fast and cheap."""
+        stop = self.scenario.stop
+        if figures["status"] != "finished" or figures["rounds"] >= _NEARLY * (stop.rounds or 0):
+            return figures
+        is_late = figures["virtual_seconds"] * SECOND >= _NEARLY * (stop.virtual_time or math.inf)
+        key = "stop.virtual_time" if is_late else "privacy.epsilon"
+        reason = f"{key} ends the run after {figures['rounds']:,} of its {stop.rounds:,} rounds"
+        return figures | {"status": "cut short", "starved_because": reason}
 
 
 def _kept(path: Path) -> dict[str, Any] | None:
@@ -77,4 +92,4 @@ def forecast_all(
                 known[futures[future]] = future.result()
                 write_json(futures[future], future.result())
                 progress(len(known), total)
-    return [known[path] for path in paths]
+    return [sample.judged(known[path]) for path, sample in zip(paths, samples, strict=True)]

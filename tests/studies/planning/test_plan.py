@@ -89,6 +89,24 @@ def test_samples_that_starve_never_finish(plan):
     assert "4 of 16 samples never finish" in (result.folder / "plan.html").read_text()
 
 
+def test_a_setting_that_spends_its_privacy_budget_early_is_not_the_cheapest_in_time(plan):
+    keys = {"privacy": {"clip": 1, "noise_multiplier": 50, "epsilon": 4}}
+    choose = {"privacy.noise_multiplier": [3, 50]}
+    result = plan(keys | {"stop.rounds": 40}, choose=choose, within="1 d", samples=2)
+    best, cut_short = result.summary["choices"]
+    assert (best["set"], best["rounds"]["p50"]) == (["privacy.noise_multiplier=50"], 40)
+    assert (cut_short["in_time"], cut_short["unfinished"]) == (0, 2)
+    assert "privacy.epsilon ends the run after" in cut_short["unfinished_because"]
+    page = (result.folder / "plan.html").read_text()
+    assert "40 rounds of 10 updates" in page and "ε" in page and "With only 2 samples" in page
+
+
+def test_a_sample_that_runs_out_of_time_before_its_rounds_never_finishes(plan):
+    result = plan({"stop.rounds": 10, "stop.virtual_time": "70 s"}, within="1 h", samples=2)
+    assert "stop.virtual_time ends the run after 3 of its 10 rounds" in str(result)
+    assert result.summary["choices"][0]["in_time"] == 0
+
+
 def test_training_runs_give_the_rounds_and_cover_their_own_settings(plan, simulate):
     keys = {"stop": {"accuracy": 0.4, "rounds": 30}, "training.learning_rate": 0.3, "training.epochs": 3}
     runs = [simulate(DIGITS, keys | {"seed": seed}) for seed in range(3)]
