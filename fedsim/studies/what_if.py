@@ -30,6 +30,7 @@ FEW_CANDIDATES = 5_000_000
 """For check-ins. Drawing so many takes some seconds."""
 FEWEST_ROUNDS = 4
 NEGLIGIBLE_PART = 0.04
+UNLIKE_PACE = 1.3
 
 
 def _attempts_by_round(run: Run) -> np.ndarray:
@@ -131,6 +132,17 @@ def full_what_if(run: Run, setup: Setup, track: Callable[[list[Change]], Iterabl
     return _rank(run, setup, track(changes_for(run)), rounds, rounds, int(_attempts_by_round(run)[-1]))
 
 
+def _is_typical(run: Run, rounds: int) -> bool:
+    """Whether the first rounds went at the others' pace. A night's rounds say nothing of the day's."""
+    ends = run.rounds.virtual_seconds.to_numpy(float)
+    if rounds >= len(ends):
+        return True
+    first = (rounds - 1) // 4
+    early = (ends[rounds - 1] - ends[first]) / (rounds - 1 - first)
+    overall = (ends[-1] - ends[first]) / (len(ends) - 1 - first)
+    return bool(overall / UNLIKE_PACE <= early <= overall * UNLIKE_PACE)
+
+
 def brief_what_if(run: Run, setup: Setup) -> None:
     """For the report. Of a long run it replays only the promising changes, and only the first rounds."""
     summary = run.summary
@@ -146,5 +158,5 @@ def brief_what_if(run: Run, setup: Setup) -> None:
     attempts = _attempts_by_round(run)[:-1]
     budget = max(affordable, BRIEF_SHARE * summary["attempts"])
     rounds = int(np.searchsorted(attempts, budget / (len(changes) + 1), side="right"))
-    if rounds >= min(FEWEST_ROUNDS, summary["rounds"]):
+    if rounds >= min(FEWEST_ROUNDS, summary["rounds"]) and _is_typical(run, rounds):
         _rank(run, setup, changes, rounds, summary["rounds"], int(attempts[rounds - 1]))

@@ -124,6 +124,17 @@ def test_the_reports_replays_are_bounded_and_extend_to_the_whole_run(simulate, t
     assert "Train for 1 epoch to save about 50" in run.answer
 
 
+def test_the_rounds_of_one_night_do_not_stand_for_a_run_of_days(simulate, monkeypatch):
+    night = {"kind": "diurnal", "share": 0.25, "peak_hour": 2, "spread_hours": 0.1, "start_hour": 0}
+    keys = {"population.availability": night, "server.round_interval": "10 min", "stop.rounds": 100}
+    run = simulate(TIMING, keys)
+    monkeypatch.setattr(module, "WHOLE_ATTEMPTS", 500)
+    brief_what_if(run, set_up_again(run))
+    assert run.summary["virtual_seconds"] > 86_400
+    assert run.what_if.empty
+    assert "fedsim whatif" in run.answer
+
+
 def test_rounds_too_large_for_the_bound_are_not_replayed(simulate, monkeypatch):
     monkeypatch.setattr(module, "WHOLE_ATTEMPTS", 20)
     run = simulate(TIMING)
