@@ -6,7 +6,7 @@ The simulated devices hold these against their batteries and data caps, and the 
 import numpy as np
 
 from fedsim.clock import SECOND
-from fedsim.results.analysis.refusals import refusal_costs
+from fedsim.results.analysis.refusals import check_in_rates, refusal_costs
 from fedsim.runtime.setup import Setup
 from fedsim.runtime.virtual_device import DeviceModel
 from fedsim.world.budgets import COSTS
@@ -19,14 +19,6 @@ _FRAMING = 1.002
 """At most, for MQTT's frames and TLS's records."""
 _OTHER_MESSAGES = 400
 """The bytes of an attempt's other small messages, at most, in each direction."""
-
-
-def _check_in_rates(setup: Setup, devices: Ints) -> np.ndarray:
-    population = setup.population
-    weights = population.check_in_weights(devices, setup.workload)
-    rates = weights * population.available_share(devices) / population.check_in_interval
-    pace = setup.scenario.server.pace
-    return rates if pace is None else np.minimum(rates, 1 / (pace * population.size))
 
 
 def device_costs(setup: Setup, devices: Ints, traits: Traits | None = None) -> np.ndarray:
@@ -49,7 +41,7 @@ def device_costs(setup: Setup, devices: Ints, traits: Traits | None = None) -> n
     training = model.usual_training_time(traits, setup.learning.examples_of(devices)) / SECOND
     radio = radio_joules(powers, sending + receiving, sending, receiving, training)
     costs = np.zeros(len(devices), [(name, np.float64) for name in COSTS])
-    costs["check_in_rate"] = _check_in_rates(setup, devices)
+    costs["check_in_rate"] = check_in_rates(setup.scenario, population, setup.workload, devices)
     costs["refusal_bytes"] = refusal.billed_bytes
     costs["refusal_joules"] = np.nan_to_num(refusal.joules)
     costs["attempt_bytes"] = up + down + sum(headers)

@@ -9,6 +9,7 @@ from fedsim.errors import InputError
 from fedsim.learning.flower import FlowerClients
 from fedsim.learning.objects import Objects
 from fedsim.protocol.notes import protocol_notes
+from fedsim.results.analysis.refusals import caps_spent_on_check_ins
 from fedsim.runtime.learning.side import LearningSide
 from fedsim.runtime.learning.timing_only import TimingOnly
 from fedsim.scenario.learning.task import SizeOnly
@@ -97,5 +98,5 @@ def set_up(scenario: Scenario, deployed: bool = False, objects: Objects | None =
     )
     if not deployed:
         population.check_memory(workload)
-        population.notes += population.warnings()
+        population.notes += population.warnings() + caps_spent_on_check_ins(scenario, population, workload)
     return Setup(scenario, population, learning, workload, spec)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from fedsim.clock import SECOND
+from fedsim.clock import NEVER, SECOND
 from fedsim.scenario.world.profile import Tier
 
 LIMITS = np.dtype(
@@ -55,3 +55,13 @@ def is_flat(limits: Any, costs: Any, now: Any, spent: Any, replaced: Any) -> Any
     refusals = np.maximum(np.floor(np.minimum(costs["check_in_rate"], most) * now) - replaced, 0)
     drained = spent + refusals * costs["refusal_joules"] + limits["idle_power"] * now / SECOND
     return drained + costs["attempt_joules"] > limits["battery"]
+
+
+def held_back_until(limits: np.ndarray, costs: np.ndarray, now: int, budgets: np.ndarray) -> np.ndarray:
+    """For devices whose attempts have the sums `budgets`. It is 0 for one that does not hold back."""
+    period = now // limits["period"]
+    is_current = budgets["period"] == period
+    spent = budgets["bytes"] * is_current
+    over_cap = is_over_cap(limits, costs, now, spent, budgets["replaced_in_period"] * is_current)
+    flat = is_flat(limits, costs, now, budgets["joules"], budgets["replaced"])
+    return np.where(flat, NEVER, over_cap * (period + 1) * limits["period"])

@@ -10,6 +10,7 @@ from torch.profiler import profile
 
 import fedsim
 from fedsim.learning.models.own_model import unfused
+from fedsim.results.analysis.devices.answer import device_answer
 from fedsim.results.analysis.devices.day import write_device_day
 from fedsim.runtime.device_costs import device_costs
 from fedsim.runtime.setup import set_up
@@ -127,6 +128,39 @@ def test_refused_check_ins_alone_can_use_a_cap_up(fleet):
     run = fleet({"data_cap": "245 kB/10 d"}, 20)
     assert (run.attempts.checked_in % (10 * DAY)).max() / DAY == pytest.approx(5, abs=0.6)
     assert run.attempts.checked_in.max() > 10 * DAY
+
+
+def test_a_fleet_that_spends_its_cap_on_check_ins_is_warned_and_skipped_until_the_next_period(
+    simulate, tmp_path
+):
+    """Refusals of 1.6 kB each second leave no room for an attempt after 8 min. A month has 2.6 billion."""
+    profile = write_profile(tmp_path, {"data_cap": "1 MB/20 d"})
+    population = {"size": 1000, "profile": profile, "check_in_interval": "1 s"}
+    run = simulate(
+        TIMING, {"population": population, "server.round_interval": "1 min", "stop": {"virtual_time": "30 d"}}
+    )
+    times = run.attempts.checked_in
+    assert set(times // (20 * DAY)) == {0, 1}
+    assert 300 < (times % (20 * DAY)).max() < 900
+    assert any("Check-ins alone use up the data cap" in note for note in run.summary["notes"])
+
+
+def test_a_duty_cycle_beside_a_trace_gets_a_warning(fleet, tmp_path):
+    trace = tmp_path / "trace.csv"
+    trace.write_text("device,start,end\na,0,80000\n")
+    notes = fleet({}, 1, population__availability={"path": str(trace)}).summary["notes"]
+    assert any("applies on top of the availability trace" in note for note in notes)
+
+
+def test_the_answer_says_when_refused_check_ins_drain_the_battery(fleet):
+    """Each day a meter is turned away 39.9 times for 1.01 J, and makes 0.1 attempts."""
+    tier = {
+        "battery": "1 Wh",
+        "idle_power": "10 uW",
+        "duty_cycle": {"every": "36 min", "check_in": "on_wake"},
+    }
+    share = 39.9 * REFUSAL / (39.9 * REFUSAL + 0.1 * ATTEMPT)
+    assert f"turned away take {share:.0%} of its energy" in " ".join(device_answer(fleet(tier, 2)))
 
 
 def test_budgets_survive_a_resume(fleet):

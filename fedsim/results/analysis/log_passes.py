@@ -55,12 +55,18 @@ def device_classes(run: RunFiles, attempts_each: int, during: tuple[float, float
     return [DeviceClass(number, classes) for number in range(classes)]
 
 
-def totals_by(run: RunFiles, text: str, *names: str) -> "pd.DataFrame":
-    """The `attempts`, and the sums of the named columns, for each value that a column of text has."""
+def totals_by(run: RunFiles, text: str, *names: str, outcome: str | None = None) -> "pd.DataFrame":
+    """The `attempts`, and the sums of the named columns, for each value that a column of text has.
+
+    With an `outcome`, only the attempts that have it count.
+    """
     import pandas as pd
 
     totals: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(names) + 1))
-    for each in run.attempt_batches(text, *names):
+    for each in run.attempt_batches(text, *names, *(["outcome"] if outcome else [])):
+        if outcome:
+            kept = each["outcome"] == outcome
+            each = {name: column[kept] for name, column in each.items()}
         codes = each[text].codes.astype(np.intp)
         columns = (np.fmax(each[name], 0) if each[name].dtype.kind == "f" else each[name] for name in names)
         sums = np.array([*(np.bincount(codes, column) for column in columns), np.bincount(codes)])

@@ -5,18 +5,22 @@ chosen for speed alone, and none of them is stored.
 """
 
 import math
+from functools import cached_property
 
 import numpy as np
 
 from fedsim.clock import NEVER, SECOND
 from fedsim.errors import InputError
 from fedsim.protocol.batches import Grant
+from fedsim.runtime.device_costs import device_costs
 from fedsim.runtime.setup import Setup
 from fedsim.runtime.sim.candidates import Candidates
 from fedsim.runtime.sim.engine.arrays import CANDIDATE
+from fedsim.runtime.sim.engine.engine import blank_budgets
 from fedsim.runtime.sim.pace.appointments import Appointments
 from fedsim.runtime.sim.pace.crowd import Crowd, CrowdState, Reserve
 from fedsim.state import stored_as
+from fedsim.world.budgets import held_back_until
 from fedsim.world.population.arrivals import LISTABLE, Arrivals
 from fedsim.world.population.oracle import as_the_oracle_sees
 from fedsim.world.population.outages import Outages
@@ -54,6 +58,7 @@ class CheckInScheduler:
         may_pause = not self._is_synchronous and self._pace is None
         self.arrivals = Arrivals(population, setup.workload, outages, scenario.seed, may_pause)
         self.engine = candidates.new_engine(longest_wait, self.arrivals.pauses)
+        self._setup = setup
         self._candidates = candidates
         self._size = population.size
         self._is_capped = scenario.participation_cap is not None
@@ -160,7 +165,21 @@ class CheckInScheduler:
         known = self.engine.known_devices()
         free_at = np.zeros(self._size, np.int64)
         free_at[known["device"]] = np.where(known["window"] == window, NEVER, known["free_at"])
+        if self.engine.arrays.limits["applies"].any():
+            free_at = np.maximum(free_at, self._held_back_until(now))
         return self.arrivals.next_chance(now, free_at)
+
+    @cached_property
+    def _costs(self) -> np.ndarray:
+        return device_costs(self._setup, np.arange(self._size))
+
+    def _held_back_until(self, now: int) -> np.ndarray:
+        """By device, for its data cap or its battery."""
+        known = self.engine.known_budgets()
+        budgets = blank_budgets(self._size)
+        budgets[known["device"]] = known
+        limits = self.engine.arrays.limits[self._setup.population.tier_of(np.arange(self._size))]
+        return held_back_until(limits, self._costs, now, budgets)
 
     def book(self, time: int, device: int) -> None:
         """Appointments are booked in the order of their times."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from fedsim.clock import DAY, SECOND
 from fedsim.results.quantities import number
+from fedsim.scenario.units import TIME
 from fedsim.scenario.world.population import Diurnal
 from fedsim.scenario.world.profile import Profile
 from fedsim.studies.calibration.pilot import Pilot
@@ -67,4 +68,9 @@ def fit_check_ins(pilot: Pilot, profile: Profile) -> tuple[str, dict[str, Any]]:
     busy = pilot.attempts.seconds.mean() * timed["count"].eq(1).sum() / pilot.devices / pilot.seconds
     weight = sum(tier.share * tier.check_in_weight for tier in profile.tiers)
     interval = max(available - busy, 0.01) * weight * _DAY / each_day
+    if scenario:
+        own = TIME.format(scenario.population.check_in_interval)
+        words += (
+            f". The pilot's scenario asked for one every {own}: if your fleet's will differ, keep its own"
+        )
     return f"{words}.", keys | {"population.check_in_interval": f"{float(f'{interval:.3g}'):g} s"}

@@ -28,7 +28,12 @@ from fedsim.world.population.attackers import Attackers
 from fedsim.world.population.availability import DutyCycled, TimeZones, build_availability, random_cycle
 from fedsim.world.population.wakings import Shuffle, Wakings
 from fedsim.world.profiles.hardware import Hardware
-from fedsim.world.profiles.warnings import outages_of_nobody, rare_check_ins, unscaled_compute
+from fedsim.world.profiles.warnings import (
+    cycles_within_a_trace,
+    outages_of_nobody,
+    rare_check_ins,
+    unscaled_compute,
+)
 from fedsim.world.traces.intervals import Ints
 from fedsim.world.workload import Workload
 
@@ -60,6 +65,7 @@ class Population:
             self.availability = DutyCycled(self.availability, self.tiers, self.tier_of, seed)
         self.attackers = Attackers(scenario)
         self._empty_outages = outages_of_nobody(scenario.outages, table.time_zones)
+        self._follows_trace = table.availability.kind == "trace"
         self.check_in_interval = table.check_in_interval
         self.speedup = table.speedup
         self.left_out = 0
@@ -122,6 +128,7 @@ class Population:
         unscaled = [self.tiers[number].name for number in np.flatnonzero(~self.scales_with_model)]
         return [
             *rare_check_ins(self.tiers, self.check_in_interval),
+            *(cycles_within_a_trace(self.tiers) if self._follows_trace else []),
             *unscaled_compute(unscaled),
             *self._empty_outages,
         ]

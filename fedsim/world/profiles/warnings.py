@@ -9,6 +9,11 @@ RARE_CHECK_INS = 0.5
 """For each waking."""
 
 
+def _listed(names: list[str]) -> str:
+    more = f" and {len(names) - 5:,} more" if names[5:] else ""
+    return f"{'tiers' if names[1:] else 'tier'} {', '.join(names[:5])}{more}"
+
+
 def rare_check_ins(tiers: list[Tier], interval: int) -> list[str]:
     notes = []
     for tier in tiers:
@@ -25,14 +30,23 @@ def rare_check_ins(tiers: list[Tier], interval: int) -> list[str]:
     return notes
 
 
+def cycles_within_a_trace(tiers: list[Tier]) -> list[str]:
+    """For a population whose availability is a trace."""
+    if not (names := [tier.name for tier in tiers if tier.duty_cycle]):
+        return []
+    return [
+        f"The duty cycle of {_listed(names)} applies on top of the availability trace: a device checks "
+        "in only when both allow it. If the trace records the wakings themselves, give only one of the two."
+    ]
+
+
 def unscaled_compute(names: list[str]) -> list[str]:
     """`names` are the tiers whose time per example names no model."""
     if not names:
         return []
-    listed = ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if names[5:] else "")
     return [
-        f"Training time ignores the model in {'tiers' if names[1:] else 'tier'} {listed}: compute is a time "
-        "per example, and no compute_model says on which model it was measured."
+        f"Training time ignores the model in {_listed(names)}: compute is a time per example, and no "
+        "compute_model says on which model it was measured."
     ]
 
 

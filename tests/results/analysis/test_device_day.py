@@ -62,6 +62,15 @@ def test_a_months_data_comes_in_whole_attempts(simulate, tmp_path):
     assert told == pytest.approx(real, abs=0.1)
 
 
+def test_attempts_that_were_cut_short_do_not_shrink_the_worst_month(simulate, tmp_path):
+    """In a month, 3% of the devices make an attempt. Half of those drop out, with less than 2 GB."""
+    population = {"size": 100_000, "profile": write_profile(tmp_path, {"dropout": 0.5})}
+    keys = {"population": population | {"check_in_interval": "1 d"}, "task.model.bytes": "1 GB"}
+    keys |= {"server.round_interval": "1 d", "server.cohort": 50, "stop": {"virtual_time": "71 h"}}
+    [day] = with_day(simulate(TIMING, keys)).itertuples()
+    assert day.month_bytes_worst == pytest.approx(2e9 * 1.055, rel=0.02)
+
+
 def test_devices_whose_hours_match_the_rounds_use_more(simulate, tmp_path):
     told, real = monthly_attempts(simulate, tmp_path, {"kind": "diurnal", "share": 0.1, "spread_hours": 12})
     assert told[0] < 0.1 and real[0] == 0

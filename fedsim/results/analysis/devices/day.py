@@ -35,11 +35,13 @@ def _by_tier(run: RunFiles, population: Population) -> pd.DataFrame:
     names = [tier.name for tier in population.tiers]
     columns = dict.fromkeys(("admitted", "ended", *SPENDING, *BILLED))
     totals = totals_by(run, "tier", *columns).reindex(names, fill_value=0)
+    used = totals_by(run, "tier", *BILLED, outcome="aggregated").reindex(names, fill_value=0)
     (most_bytes, most_joules), device_days = busiest(run, population)
     return totals.assign(
         busy=(totals.ended - totals.admitted) / _DAY,
         bytes=totals.bytes_up + totals.bytes_down,
         billed=totals[list(BILLED)].sum(axis=1),
+        billed_if_used=used[list(BILLED)].sum(axis=1) / used.attempts.clip(lower=1),
         joules=totals.joules_compute + totals.joules_radio,
         most_bytes=most_bytes,
         most_joules=most_joules,
@@ -78,7 +80,8 @@ def _turned_away(run: RunFiles, population: Population, eager: np.ndarray, means
 
 def _unevenness(run: RunFiles, attempts: np.ndarray, sizes: np.ndarray, costs: list[np.ndarray]) -> float:
     """From how many more pairs of attempts share a device than chance gives. `attempts` are by tier."""
-    if run.summary["virtual_seconds"] < 2 * _DAY:  # within a day, some devices have not had their hours yet
+    days = run.summary["virtual_seconds"] / _DAY
+    if days < 1:  # within a day, some devices have not had their hours yet
         return 0.0
     histogram = run.cached(participations)
     counts = np.arange(len(histogram))
@@ -86,6 +89,7 @@ def _unevenness(run: RunFiles, attempts: np.ndarray, sizes: np.ndarray, costs: l
     rates = [each["check_in_rate"] for each in costs]
     spreads = np.array([np.mean(each**2) / (each.mean() ** 2 or 1) for each in rates])
     by_chance = float((attempts.astype(float) ** 2 / sizes) @ spreads) / 2
+    by_chance *= 1 + days % 1 * (1 - days % 1) / days**2  # some devices have had their hours once more
     return pairs / by_chance - 1 if pairs - 3 * np.sqrt(pairs) > 1.1 * by_chance > 0 else 0.0
 
 
@@ -136,10 +140,16 @@ def _rows(
             row |= {f"{name}_{part}": float(cost) if known else None for part, cost in costs.items()}
         lasting = max(1 - flat[:, :-1].mean(), 1e-9)
         day = {"bytes": mean.billed, "joules": mean.joules, "turned_away": turned_away[place]}
-        day = {name: amount / lasting for name, amount in (day | {"attempts": mean.attempts}).items()}
+        # Those that were cut short count as parts of a whole one, or the worst months would seem too small.
+        day["attempts"] = min(mean.attempts, mean.billed / (total.billed_if_used or 1))
+        day = {name: amount / lasting for name, amount in day.items()}
         row["flat_share"] = float(flat[:, -1].mean()) if tier.runs_flat else None
         was_over_cap = np.asarray(over_cap.any(axis=1))
-        yield row | device_life(tier, device_costs[place], day, was_over_cap, _chances(run, tier, unevenness))
+        chances = _chances(run, tier, unevenness)
+        row |= device_life(tier, device_costs[place], day, was_over_cap, chances)
+        if tier.data_cap and run.summary["virtual_seconds"] * SECOND >= tier.data_cap.period:
+            row["over_cap_share"] = float(was_over_cap.mean())  # the run itself shows it
+        yield row
 
 
 def device_day(
