@@ -25,6 +25,8 @@ SURE_ENOUGH = 0.9
 _NEVER = 1e300
 _CHANCE = 0.1
 """Of some input without any effect seeming to have one."""
+_FEWEST_FOR_EFFECTS = 8
+"""Fewer samples have so few orders that some input would match the result's by chance."""
 
 
 def values_of(forecasts: list[dict[str, Any]], name: str) -> np.ndarray:
@@ -57,7 +59,7 @@ def effects(levels: np.ndarray, values: np.ndarray) -> np.ndarray:
     count, inputs = levels.shape
     shares = np.zeros(inputs)
     ranks = stats.rankdata(values)
-    if np.ptp(ranks) == 0:
+    if np.ptp(ranks) == 0 or count < _FEWEST_FOR_EFFECTS:
         return shares
     left = stats.zscore(ranks) / np.sqrt(count)
     columns = levels - levels.mean(axis=0)

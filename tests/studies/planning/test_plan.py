@@ -172,3 +172,9 @@ def test_inputs_without_an_effect_get_no_share(count):
     shares = effects(levels, 2 * levels[:, 0] - levels[:, 5])
     assert shares[[0, 5]] == pytest.approx([0.8, -0.2], abs=0.1)
     assert np.abs(np.delete(shares, [0, 5])).max() < 0.02
+
+
+def test_four_samples_name_no_input():
+    """Among 23 inputs, one has the order of any four results."""
+    levels = design_levels(23, 4, 3)
+    assert not effects(levels, levels[:, 7]).any()
