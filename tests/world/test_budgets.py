@@ -14,6 +14,7 @@ from fedsim.results.analysis.devices.answer import device_answer
 from fedsim.results.analysis.devices.day import write_device_day
 from fedsim.runtime.device_costs import device_costs
 from fedsim.runtime.setup import set_up
+from fedsim.runtime.sim.check_ins import CheckInScheduler
 from fedsim.scenario.files import builtin_profiles
 from fedsim.scenario.load import load_scenario
 from fedsim.scenario.world.profile import load_profile
@@ -143,6 +144,28 @@ def test_a_fleet_that_spends_its_cap_on_check_ins_is_warned_and_skipped_until_th
     assert set(times // (20 * DAY)) == {0, 1}
     assert 300 < (times % (20 * DAY)).max() < 900
     assert any("Check-ins alone use up the data cap" in note for note in run.summary["notes"])
+
+
+@pytest.mark.parametrize("availability", ["always", "diurnal"])
+@pytest.mark.parametrize(
+    "server",
+    [{"cohort": 3}, {"cohort": 3, "pace": "1 min"}, {"mode": "fedbuff", "buffer": 2, "concurrency": 4}],
+    ids=["sync", "paced", "fedbuff"],
+)
+def test_skipping_devices_that_hold_back_changes_nothing(
+    simulate, tmp_path, monkeypatch, server, availability
+):
+    tier = METER | {"duty_cycle": None, "data_cap": "1 MB/20 h", "battery": "1 kJ", "idle_power": "1 mW"}
+    profile = write_profile(tmp_path, {key: value for key, value in tier.items() if value})
+    population = {"size": 30, "profile": profile, "availability": availability, "check_in_interval": "5 min"}
+    keys = {"population": population, "server": server, "stop": {"virtual_time": "9 d"}}
+    skipping = simulate(TIMING, keys)
+    asked = []
+    monkeypatch.setattr(CheckInScheduler, "_held_back_until", lambda self, now: asked.append(now) or 0)
+    plain = simulate(TIMING, keys)
+    assert asked or "pace" in server
+    assert skipping.attempts.equals(plain.attempts)
+    assert skipping.summary["turned_away"] == plain.summary["turned_away"]
 
 
 def test_a_duty_cycle_beside_a_trace_gets_a_warning(fleet, tmp_path):
