@@ -1,6 +1,5 @@
 """Replays a scenario's timing with its own draws, and without training, a broker or a run folder."""
 
-import gc
 import math
 import time
 from collections.abc import Mapping
@@ -128,7 +127,6 @@ def replay(
     most_candidates: float = math.inf,
 ) -> Timing:
     """It has fewer `rounds` if it starves or uses up `most_attempts`. More candidates are refused."""
-    gc.collect(1)  # the last simulation's arrays hang in cycles, and collections are rare
     scenario = load_scenario(original.scenario, {"run.broker": "memory", **overrides})
     setup = with_stop(timing_setup(scenario, TimingOnly.like(original.learning)), rounds)
     set_lengths(setup, lengths)

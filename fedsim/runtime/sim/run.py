@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 @contextmanager
 def _rare_collections() -> Iterator[None]:
     """Attempts leave no cycles behind, and scanning those in flight would take a quarter of the time."""
+    gc.collect(1)  # an earlier simulation's arrays hang in cycles, and would pile up
     thresholds = gc.get_threshold()
     gc.set_threshold(200_000, 50, 1000)
     try:
