@@ -51,6 +51,11 @@ def sizes_of(setup: Setup) -> TimingOnly | None:
     return TimingOnly.like(setup.learning, min(setup.population.size, _COUNTED_DEVICES))
 
 
+def forecast_setup(scenario: Scenario, sizes: TimingOnly | None) -> Setup:
+    """`sizes` come from `sizes_of`."""
+    return timing_setup(scenario, sizes) if sizes else set_up(scenario)
+
+
 def has_unpriced_cdn(scenario: Scenario) -> bool:
     """Whether its downloads would seem free, although egress has a price."""
     rate = rates(scenario)
@@ -257,7 +262,7 @@ def forecast(
     A score cannot end this run, since nothing is trained.
     """
     scenario = load_scenario(original, {"run.broker": "memory", "run.cluster": None, "report.enabled": False})
-    setup = timing_setup(scenario, sizes) if sizes else set_up(scenario)
+    setup = forecast_setup(scenario, sizes)
     set_lengths(setup, lengths)
     stop = scenario.stop
     if rounds or not (stop.rounds or stop.virtual_time):

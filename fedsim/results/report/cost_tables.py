@@ -63,9 +63,8 @@ def waste(run: RunFiles) -> Grid:
     totals = traffic(run).by_outcome
     unused = totals.drop(index="aggregated", errors="ignore")
     sums = {"Used": totals.sum() - unused.sum(), "Wasted": unused.sum()}
-    sums |= {f"·\N{NO-BREAK SPACE}{outcome}": row for outcome, row in unused.iterrows()} | {
-        "All": totals.sum()
-    }
+    sums |= {f"·\N{NO-BREAK SPACE}{outcome}": row for outcome, row in unused.iterrows()}
+    sums["All"] = totals.sum()
     columns = {"up": "payload_up", "down": "payload_down", "overhead": "overhead"}
     columns |= {"headers": "headers"} if totals.headers.any() else {}
     has_energy = bool(totals.joules.any())

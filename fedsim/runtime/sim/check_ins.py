@@ -173,13 +173,16 @@ class CheckInScheduler:
     def _costs(self) -> np.ndarray:
         return device_costs(self._setup, np.arange(self._size))
 
+    @cached_property
+    def _limits(self) -> np.ndarray:
+        return self.engine.arrays.limits[self._setup.population.tier_of(np.arange(self._size))]
+
     def _held_back_until(self, now: int) -> np.ndarray:
         """By device, for its data cap or its battery."""
         known = self.engine.known_budgets()
         budgets = blank_budgets(self._size)
         budgets[known["device"]] = known
-        limits = self.engine.arrays.limits[self._setup.population.tier_of(np.arange(self._size))]
-        return held_back_until(limits, self._costs, now, budgets)
+        return held_back_until(self._limits, self._costs, now, budgets)
 
     def book(self, time: int, device: int) -> None:
         """Appointments are booked in the order of their times."""

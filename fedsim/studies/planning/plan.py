@@ -27,12 +27,11 @@ from fedsim.scenario.world.profile import load_profile
 from fedsim.studies.changes import assignments
 from fedsim.studies.compared_sweep import listed_values, new_folder
 from fedsim.studies.estimate import after_rounds, contradictions
-from fedsim.studies.forecast import sizes_of
+from fedsim.studies.forecast import forecast_setup, sizes_of
 from fedsim.studies.planning import statistics
 from fedsim.studies.planning.learning import TrainingRuns, may_alter_learning, values_under
 from fedsim.studies.planning.samples import Sample, forecast_all
 from fedsim.studies.planning.uncertainty import design_levels, profile_figures, sampled_profile, varied_key
-from fedsim.studies.replay import timing_setup
 from fedsim.text import counted
 
 MOST_FORECASTS = 20_000
@@ -158,7 +157,7 @@ def _middle_sample(samples: list[Sample], forecasts: list[dict[str, Any]]) -> li
         return []
     sample, figures = sorted(finished, key=lambda pair: pair[1]["virtual_seconds"])[len(finished) // 2]
     scenario = sample.scenario
-    setup = timing_setup(scenario, sample.sizes) if sample.sizes else set_up(scenario)
+    setup = forecast_setup(scenario, sample.sizes)
     sentences = [
         f"The middle sample has {counted(scenario.population.size, 'device')}, a model of "
         f"{format_bytes(setup.workload.model_bytes)}, and {counted(figures['rounds'], 'round')} of "

@@ -146,10 +146,8 @@ def _rows(
         row["flat_share"] = float(flat[:, -1].mean()) if tier.runs_flat else None
         was_over_cap = np.asarray(over_cap.any(axis=1))
         chances = _chances(run, tier, unevenness)
-        row |= device_life(tier, device_costs[place], day, was_over_cap, chances)
-        if tier.data_cap and run.summary["virtual_seconds"] * SECOND >= tier.data_cap.period:
-            row["over_cap_share"] = float(was_over_cap.mean())  # the run itself shows it
-        yield row
+        seconds = run.summary["virtual_seconds"]
+        yield row | device_life(tier, device_costs[place], day, was_over_cap, chances, seconds)
 
 
 def device_day(

@@ -53,7 +53,12 @@ def _relative(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def device_life(
-    tier: Tier, costs: np.ndarray, day: dict[str, float], was_over_cap: np.ndarray, chances: Chances
+    tier: Tier,
+    costs: np.ndarray,
+    day: dict[str, float],
+    was_over_cap: np.ndarray,
+    chances: Chances,
+    run_seconds: float,
 ) -> dict[str, float | None]:
     """For a sample of the tier's devices. `day` has the means of a day on which the battery still lasts."""
     rates = costs["check_in_rate"]
@@ -73,11 +78,13 @@ def device_life(
     by_chance = np.minimum(attempts * each_attempt + refusals, MONTH * allowed)
     is_held = was_over_cap | (kept < 1)  # such a device's cap sets what it uses, and not its luck
     median, worst = np.quantile(np.where(is_held, MONTH * kept * wanted, by_chance), [0.5, 1 - _WORST])
+    saw_period = tier.data_cap and run_seconds * SECOND >= tier.data_cap.period
+    over_cap = was_over_cap if saw_period else is_held
     figures = {
         "month_bytes_median": median,
         "month_bytes_worst": worst,
         "month_bytes_cap": MONTH * allowed if tier.data_cap else None,
-        "over_cap_share": is_held.mean() if tier.data_cap else None,
+        "over_cap_share": over_cap.mean() if tier.data_cap else None,
     }
     if tier.battery and tier.idle_power and tier.gives_power:
         idle = tier.idle_power * DAY / SECOND
